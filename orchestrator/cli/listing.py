@@ -64,7 +64,10 @@ def ls(
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The newest N, with their sub-agents.")
     ] = None,
-    batch: Annotated[str | None, typer.Option(metavar="ID", help="The tasks of this batch.")] = None,
+    batch: Annotated[
+        str | None,
+        typer.Option(metavar="BATCH", help="The tasks of this batch: its name, its id or a prefix."),
+    ] = None,
     label: o.WithLabels = None,
     status: o.WithStatus = None,
     older_than: o.OlderThan = None,
@@ -89,8 +92,8 @@ def ls(
         ]
         table(("SESSION", "STATUS", "AGENT", "CONTEXT", "COST", "TITLE"), cells, {4})
         if tallies:
-            note("--batch ID lists a batch's tasks.")
-    elif wanted:
+            note("--batch NAME lists a batch's tasks.")
+    elif wanted or batch:
         say("No session matches.")
     else:
         say("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")

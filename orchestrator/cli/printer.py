@@ -1,5 +1,6 @@
 """`Printer` prints a session's replies, tool calls and progress to the terminal as they happen."""
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,14 +10,17 @@ from typing import TYPE_CHECKING, assert_never
 from orchestrator.cli import options as o
 from orchestrator.cli.approval_prompt import TerminalPrompt
 from orchestrator.cli.output import ROLE_STYLES, Style, note, warn_full, write
+from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.display import events as d
 from orchestrator.display.calls import headline, todo_lines
-from orchestrator.display.diffs import edit_lines
+from orchestrator.display.diffs import edit_lines, patch_lines
+from orchestrator.display.items import Passage
 from orchestrator.display.projection import Projection, SessionUpdate
 from orchestrator.model.items import Message, Reply
-from orchestrator.model.text import as_typed, brief, one_line
+from orchestrator.model.text import as_typed, brief, one_line, visible
 from orchestrator.model.tools import SANDBOX_NOTE
 from orchestrator.transcripts.contract import Marker
+from orchestrator.transcripts.display import split_patches
 from orchestrator.verbs.run.follow import Began, Crowded
 from orchestrator.verbs.verb import Update
 
@@ -27,6 +31,8 @@ _OUTPUT_LINES = 20
 """The most lines that are shown of one burst of a tool's output."""
 _OUTPUT_WIDTH = 500
 _DIFF_LINES = 40
+_RESULT_WIDTH = 120
+_EXIT_STATUS = re.compile(r"(?m)^\[[^\n]{0,80}exit status \d+\]$")
 _Lines = Iterator[tuple[str, Style]]
 
 
@@ -161,15 +167,10 @@ def _result_lines(event: d.CallFinished) -> _Lines:
     result, made = event.result, event.open
     # An approval prompt on this terminal has shown the diff already.
     if made and not result.error and not (made.approval and sys.stdin.isatty()):
-        diff = edit_lines(made.call)
-        yield from (
-            (f"  {text[:_OUTPUT_WIDTH]}", ROLE_STYLES[role]) for text, role in islice(diff, _DIFF_LINES)
-        )
-        if hidden := sum(1 for _ in diff):
-            yield f"  … {hidden:,} more lines", "dim"
+        yield from _diff_lines(edit_lines(made.call))
     label = f"{headline(made.call, 40)}: " if made and made.parallel else ""
     count = result.text.rstrip("\n").count("\n") + 1
-    shown = one_line(result.text, 120) if result.error or count == 1 else f"{count:,} lines"
+    shown = _result_line(result.text) if result.error or count == 1 else f"{count:,} lines"
     if result.denied:
         yield f"  ⊘ denied: {label}{shown}", "yellow"
         return
@@ -177,11 +178,36 @@ def _result_lines(event: d.CallFinished) -> _Lines:
     yield from (
         (f"  {it}", "yellow") for it in result.text[-20_000:].split("\n")[1:] if it.startswith(SANDBOX_NOTE)
     )
+    if result.name in CORE_TOOLS - {"recall"}:  # It may be a sub-agent's report.
+        yield from _patches_in(result.text)
+
+
+def _result_line(text: str) -> str:
+    """Returns the start of a result, or the end of a command's output, since that says why it failed."""
+    if not (statuses := [*_EXIT_STATUS.finditer(text)]):
+        return one_line(text, _RESULT_WIDTH)
+    line = " ".join(visible(text[: statuses[-1].end()][-2000:]).split())
+    return line if len(line) <= _RESULT_WIDTH else "… " + line[-_RESULT_WIDTH:].partition(" ")[2]
+
+
+def _diff_lines(diff: Iterator[Passage]) -> _Lines:
+    yield from ((f"  {text[:_OUTPUT_WIDTH]}", ROLE_STYLES[role]) for text, role in islice(diff, _DIFF_LINES))
+    if hidden := sum(1 for _ in diff):
+        yield f"  … {hidden:,} more lines", "dim"
+
+
+def _patches_in(report: str) -> _Lines:
+    for part, is_patch in split_patches(report):
+        if is_patch:
+            yield from _diff_lines(patch_lines(part))
 
 
 def print_message(message: Message) -> None:
     if message.origin == "child":
-        note(f"[Report] {one_line(message.text, 400)}")
+        prose = " ".join(part for part, is_patch in split_patches(message.text) if not is_patch)
+        note(f"[Report] {one_line(prose, 400)}")
+        for line in _patches_in(message.text):
+            note(*line)
         return
     typed, attached = as_typed(message.text)
     lines = typed.split("\n")

@@ -1,6 +1,7 @@
 """Provides the labels, header facts and call arguments that the HTML and Markdown exports share."""
 
 import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -21,6 +22,19 @@ SPEAKERS: dict[Origin, str] = {
 }
 MAX_MARKDOWN = 100_000
 """Longer texts are shown unformatted, because some are slow to parse."""
+# A patch has no empty line, except around the parts of a binary file. A code block's closing fence ends it.
+_PATCH = re.compile(r"(?m)^diff --git .*(?:\n(?!```).+|\n(?=\n(?:literal|delta|diff --git) ))*+")
+
+
+def split_patches(text: str) -> Iterator[tuple[str, bool]]:
+    """Yields the parts of a text, and whether each is a git patch. One that has its own fences is prose."""
+    at = 0
+    for found in _PATCH.finditer(text):
+        if not text.startswith("\n```", found.end()):
+            yield from ((text[at : found.start()], False), (found[0], True))
+            at = found.end()
+    if at < len(text) or not at:
+        yield text[at:], False
 
 
 def clock(seconds: float) -> str:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from typing import assert_never
@@ -23,8 +23,8 @@ from orchestrator.model.items import (
 )
 from orchestrator.transcripts.context_chart import fill_chart
 from orchestrator.transcripts.contract import Line, Marker, SessionHistory
-from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts
-from orchestrator.transcripts.rendering import rendered, verbatim
+from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts, split_patches
+from orchestrator.transcripts.rendering import coloured_patch, rendered, verbatim
 from orchestrator.transcripts.values import headline
 
 DEFAULT_THEME = "textual-dark"
@@ -123,7 +123,7 @@ def _sections(lines: Sequence[Line], blob: ReadBlob) -> Iterator[str]:
                 inside += _images(content.images, blob)
                 yield _section(line, "aside", _details("", SPEAKERS[content.origin], content.text, inside))
             case Message():
-                inside = _prose(content.text) + _images(content.images, blob)
+                inside = _with_patches(content.text, _prose) + _images(content.images, blob)
                 kind = "report" if content.origin == "child" else "prompt"
                 yield _section(line, kind, _heading(SPEAKERS[content.origin], line) + inside)
             case Reply():
@@ -176,7 +176,9 @@ def _result(result: ToolResult, blob: ReadBlob) -> str:
     label = ("Denied" if result.denied else "Error" if result.error else "Result") + (
         ", clipped" if result.full else ""
     )
-    return f'<h3 class="result">{label}</h3>{verbatim(result.text)}{_images(result.images, blob)}'
+    return (
+        f'<h3 class="result">{label}</h3>{_with_patches(result.text, verbatim)}{_images(result.images, blob)}'
+    )
 
 
 def _images(images: Sequence[Image], blob: ReadBlob) -> str:
@@ -200,6 +202,10 @@ def _section(line: Line, kind: str, inside: str) -> str:
 
 def _heading(name: str, line: Line) -> str:
     return f"<h2>{_label(name)} <time>{clock(line.at)}</time></h2>"
+
+
+def _with_patches(words: str, draw: Callable[[str], str]) -> str:
+    return "".join((coloured_patch if is_patch else draw)(part) for part, is_patch in split_patches(words))
 
 
 def _prose(words: str) -> str:

@@ -22,11 +22,22 @@ _LANGUAGES = frozenset(
         *("toml", "typescript", "ts", "tsx", "xml", "yaml"),
     )
 )
+_PATCH_CLASSES = {"+": "gi", "-": "gd", "@": "gu"}
 
 
 def verbatim(words: str) -> str:
     # Browsers drop a line break that directly follows the tag, so the text's own first one survives.
     return f"<pre>\n{escape(visible(words))}</pre>"
+
+
+def coloured_patch(patch: str) -> str:
+    lines = (
+        f'<span class="{kind}">{escape(line)}</span>'
+        if (kind := _PATCH_CLASSES.get(line[:1]))
+        else escape(line)
+        for line in visible(patch).split("\n")
+    )
+    return "<pre><code>" + "\n".join(lines) + "</code></pre>"
 
 
 def rendered(words: str) -> str:

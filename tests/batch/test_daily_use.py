@@ -19,6 +19,8 @@ def test_a_batch_is_one_row_until_it_is_expanded_and_its_checks_are_shown_first(
     assert earlier.endswith("earlier") and batch.endswith("[batch] chores: 25 done")
     assert len(own_segue("ls", "--batch", batch.split()[0]).stdout.splitlines()) == 1 + 25
     assert len(own_segue.json("ls", "--all")) == 26
+    found = [len(own_segue.json("ls", "--batch", name)) for name in ("chores", "cho", batch[:5], "night")]
+    assert found == [25, 25, 25, 0]
 
 
 def test_worktrees_get_named_ignored_files_and_are_cleaned_up_unless_work_would_be_lost(own_segue, tmp_path):

@@ -2,8 +2,8 @@ import pytest
 
 from eventstore.records import StoredEvent
 from orchestrator.cli.markdown import MarkdownPrinter
-from orchestrator.cli.printer import Printer
-from orchestrator.model.items import ModelFacts, Prompt, ToolResult
+from orchestrator.cli.printer import Printer, print_message
+from orchestrator.model.items import Message, ModelFacts, Prompt, ToolResult
 from orchestrator.model.team import ModelConfig
 from orchestrator.session.events import EVENTS, PromptFrozen, ToolFinished
 from orchestrator.transport.local import Local
@@ -33,6 +33,23 @@ def test_a_final_line_end_is_not_counted_as_a_line(capsys):
         ToolFinished(result=ToolResult(call="a", name="shell", text=text)) for text in ("one\n", "a\nb\n")
     )
     assert shown(capsys, *results) == "  ← one\n  ← 2 lines\n"
+
+
+def test_a_failed_command_shows_the_end_of_its_output(capsys):
+    text = "test session starts\n" + "passed\n" * 50 + "1 failed\n[exit status 1]\n[Sandbox: A note.]"
+    printed = shown(capsys, ToolFinished(result=ToolResult(call="a", name="shell", text=text, error=True)))
+    assert (
+        printed.endswith("passed 1 failed [exit status 1]\n  [Sandbox: A note.]\n")
+        and "starts" not in printed
+    )
+
+
+def test_a_sub_agents_patch_is_shown_as_a_diff(capsys):
+    report = "Done.\ndiff --git a/a b/a\n@@ -1 +1 @@\n-old\n+new\n"
+    diff = "  diff --git a/a b/a\n  @@ -1 +1 @@\n  -old\n  +new\n"
+    print_message(Message(origin="child", text=report))
+    assert capsys.readouterr().err == f"[Report] Done.\n{diff}"
+    assert diff in shown(capsys, ToolFinished(result=ToolResult(call="a", name="transfer_task", text=report)))
 
 
 def test_bad_settings_do_not_cost_a_finished_turn_its_result(world, capsys):

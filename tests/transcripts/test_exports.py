@@ -171,3 +171,11 @@ def test_a_missing_or_failing_gh_is_explained(tmp_path):
     for body, reason in [("sys.exit('not logged in')", "not logged in"), ("pass", "no address")]:
         with pytest.raises(SegueError, match=reason):
             publish_gist("x", "x.md", public=False, env=stand_in(tmp_path, body))
+
+
+def test_a_patch_in_a_report_is_a_diff_and_not_a_list():
+    patch = "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n- <old>\n+ new"
+    report = Message(origin="child", text=f"It is **done**:\n{patch}\n\n*More*")
+    source = to_html(conversation(report), COLOURS)
+    assert '<span class="gd">- &lt;old&gt;</span>' in source and patch in (page := Page(source)).text
+    assert {"strong", "em"} <= set(page.tags) and "li" not in page.tags

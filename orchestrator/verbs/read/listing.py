@@ -41,7 +41,7 @@ class ListSessions(Request, access="read"):
     fold: Allowed[bool] = False
     """Make one row of each batch."""
     batch: Allowed[str | None] = None
-    """Only the tasks of the batch with this id."""
+    """Only the tasks of the batch with this id or name, or else of those whose id or name begins so."""
     filter: Allowed[SessionFilter] = SessionFilter()
     """Only the matches, at any depth, and without their sub-agents."""
     cursor: Allowed[str | None] = None
@@ -61,7 +61,8 @@ class ListSessions(Request, access="read"):
             families = _families(rows := archive.tree(under, most := most * 10))
         stalled = any(info.status == "running" for _, info in rows) and not connection.link.running()
         if self.batch:
-            chosen = [each for each in families if (each[0][1].batch or "").endswith(self.batch.strip())]
+            named = _batches_called(connection, self.batch.strip(), {each[0][1].batch for each in families})
+            chosen = [each for each in families if each[0][1].batch in named]
             return Listing(
                 rows=[row for each in chosen[-(self.limit or 0) :] for row in each], stalled=stalled
             )
@@ -99,11 +100,24 @@ def _needs_more(families: list[SessionTree], limit: int) -> bool:
     )
 
 
+def _batch_name(connection: Connection, batch: str) -> str:
+    configured = connection.archive.reader.last_of(batch, "batch_configured")
+    return str(unpack(configured.body)["setup"]["title"]) if configured else ""
+
+
+def _batches_called(connection: Connection, wanted: str, batches: set[str | None]) -> set[str]:
+    names = {batch: _batch_name(connection, batch) for batch in batches if batch}
+    return {batch for batch, name in names.items() if name == wanted} or {
+        batch
+        for batch, name in names.items()
+        if batch.endswith(wanted) or any(each.startswith(wanted) for each in (name, batch, batch[-12:]))
+    }
+
+
 def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> BatchTotals:
     costs = [info.cost for family in tasks for _, info in family]
-    configured = connection.archive.reader.last_of(batch, "batch_configured")
     return BatchTotals(
-        name=unpack(configured.body)["setup"]["title"] if configured else "",
+        name=_batch_name(connection, batch),
         statuses=Counter(family[0][1].status for family in tasks),
         cost=None if None in costs else sum(filter(None, costs)),
     )
