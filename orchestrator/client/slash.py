@@ -186,6 +186,7 @@ def _timeline(transport: Transport, info: Info, rest: str) -> str:
 
 
 COMMANDS = {
+    "clear": CommandSpec("", "Start a new conversation, and keep this one"),
     "compact": CommandSpec("instructions, or undo", "Replace the older context with a summary", _compact),
     "context": CommandSpec("", "Show what fills the context", _context),
     "cost": CommandSpec("", "Show what the session has cost", _cost),
@@ -213,6 +214,11 @@ def offered(agent: AgentConfig | None) -> dict[str, CommandSpec]:
     return COMMANDS | {
         it.name: CommandSpec("…", one_line(it.description or it.instruction, 60)) for it in own
     }
+
+
+def shell_command(text: str) -> str | None:
+    """Returns the command in `!command`, or None for other text, such as a pasted Markdown image."""
+    return text[1:].strip() if text.startswith("!") and not re.match(r"!\[\S", text) else None
 
 
 def parse(

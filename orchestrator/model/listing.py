@@ -130,6 +130,11 @@ class Info:
     def waits_for_own_keys(self) -> bool:
         return self.need == "key" and self.remedy == Remedy("give_keys", self.session)
 
+    @property
+    def untitled(self) -> bool:
+        """Whether it began with no prompt, and is named after its id until the first one comes."""
+        return self.status == "idle" and not self.outcome and self.title.endswith(self.session[:6])
+
     @classmethod
     def of(cls, listed: ListingEntry) -> Self:
         """Decodes a row, ignoring fields from newer releases."""

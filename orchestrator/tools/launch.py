@@ -14,7 +14,7 @@ from orchestrator.tools.tool import variables
 Env = Mapping[str, str]
 
 # Nobody is there to answer an editor, a pager or a request for a password, so each fails or passes at once.
-_UNATTENDED = {
+UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR"), "false"),
     **dict.fromkeys(("SVN_EDITOR", "JJ_EDITOR", "GH_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR"), "false"),
     **dict.fromkeys(("SYSTEMD_EDITOR", "PSQL_EDITOR", "FCEDIT", "SSH_ASKPASS", "SUDO_ASKPASS"), "false"),
@@ -60,7 +60,7 @@ printout: ContextVar[Printout | None] = ContextVar("printout", default=None)
 
 def environment(place: Place, settings: Env) -> dict[str, str]:
     """`settings` are a toolset's own variables, which override the others."""
-    return {**inherited(place), **_UNATTENDED, **variables(settings, place.env)}
+    return {**inherited(place), **UNATTENDED, **variables(settings, place.env)}
 
 
 def inherited(place: Place) -> Env:

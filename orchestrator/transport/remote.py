@@ -85,7 +85,8 @@ class Remote:
                         if update and _is_new(update, seen):
                             tell(update)
             except _Retry as away:
-                if not self._reached or (lost_at and time.monotonic() - lost_at > RETRY_SECONDS):
+                too_late = lost_at and time.monotonic() - lost_at > RETRY_SECONDS
+                if too_late or not (self._reached and request.repeatable):
                     raise away.error from None
                 if lost_at is None:
                     lost_at = time.monotonic()

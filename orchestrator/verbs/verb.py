@@ -24,6 +24,8 @@ class Request(Data):
     """A subclass adds its fields and `handle(self, connection)`, whose return type is the reply's."""
 
     access: ClassVar[Access] = "admin"
+    repeatable: ClassVar[bool] = True
+    """Whether a remote client may send it again, when it does not know what became of it."""
 
     def __init_subclass__(cls, access: Access = "admin") -> None:
         # A subclass may do more than its base, so it does not inherit the base's access.

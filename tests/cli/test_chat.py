@@ -1,11 +1,12 @@
 import re
 import subprocess
 
+import psutil
 import pytest
 import yaml
 
 from tests.fake_model import FakeModel, say, spend_limit, think, use
-from tests.harness import KEY, KEY_NAME, agent_file, model_entry
+from tests.harness import KEY, KEY_NAME, agent_file, eventually, model_entry
 from tests.terminal import CTRL_C, CTRL_D, CTRL_G, CTRL_R, ENTER, UP, Terminal, pasted
 
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}, {"type": "todo"}]
@@ -348,9 +349,9 @@ def test_a_reply_is_drawn_as_markdown_while_it_streams_and_when_it_is_resumed(se
         with Terminal(segue, "run", agent_file(tmp_path, model), size=(80, 40)) as terminal:
             terminal.send("Plan it")
             terminal.see("All done.")
+            terminal.picture("chat-8-markdown")
             terminal.send("Go on")
             terminal.see("A long one.")  # Its paragraph is far from finished.
-            terminal.picture("chat-8-markdown")
             terminal.type(CTRL_C)
             terminal.ready()
         for shown in ("\nThe plan\n\nMend add in calc.py", "• First this\n• Then", "b):\n\n    return"):
@@ -362,3 +363,51 @@ def test_a_reply_is_drawn_as_markdown_while_it_streams_and_when_it_is_resumed(se
             terminal.see("calc.py      2")
         with Terminal(segue, "chat", "-c", env={"NO_COLOR": "1"}) as terminal:
             terminal.see("| calc.py | 2 |")
+
+
+def test_a_users_command_runs_in_the_folder_and_the_model_gets_it_as_data(segue, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    (work / ".env").write_text("API_TOKEN=heron-4471-in-the-attic\n")
+    with (
+        FakeModel(["Seen."]) as model,
+        Terminal(segue, "run", agent_file(tmp_path, model), "--cwd", work) as terminal,
+    ):
+        terminal.send(r"!seq 6000 | tr '\n' '\t' | tr -d '\t'; echo; cat .env; printf '\033]0;owned'; exit 3")
+        terminal.see("Exit status 3.")
+        terminal.send("!echo $$ >pid; echo waiting $((1 + 1)); sleep 600")
+        terminal.see("waiting 2")
+        terminal.type(CTRL_C)
+        terminal.see("Stopped.")
+        eventually(lambda: not psutil.pid_exists(int((work / "pid").read_text())))
+        assert model.count == 0 and b"\x1b]0" not in terminal.raw
+        terminal.send("What happened?")
+        terminal.see("Seen.")
+        terminal.picture("chat-9-command")
+    sent = model.requests[0].body.decode()
+    assert sent.count("not from the user") == 2 and "heron-4471" not in sent
+    for part in ("API_TOKEN=", "bytes of output left out", "exit status 3", "waiting 2", "stopped before"):
+        assert part in sent
+    assert segue.json("ls")[-1]["title"] == "What happened?"
+
+
+def test_clear_starts_a_new_conversation_with_the_same_settings(segue, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    with FakeModel(["The heron.", SLOW_TESTS, "Afresh."]) as model:
+        models = {"main": model_entry(model), "other": model_entry(model, model="second")}
+        file = agent_file(tmp_path, model, toolsets=TOOLS, top={"models": models})
+        with Terminal(segue, "run", file, "--yolo", "--cwd", work) as terminal:
+            for typed, shown in [("Who?", "The heron."), ("/model other", "is now"), ("Test", "3 tests")]:
+                terminal.send(typed)
+                terminal.see(shown)
+            terminal.type("/clear" + ENTER)
+            terminal.see("is still working")
+            terminal.type(CTRL_C)
+            terminal.send("/clear")
+            terminal.see("Session ", 3)
+            terminal.send("Again")
+            terminal.see("Afresh.")
+            terminal.picture("chat-10-clear")
+    old, fresh = segue.json("ls")[-2:]
+    assert f"`segue chat {old['session']}`" in terminal.text and fresh["title"] == "Again"
+    assert fresh["yolo"] and segue.json("show", fresh["session"])["cwd"] == str(work)
+    assert b"heron" not in model.requests[-1].body and model.requests[-1].json["model"] == "second"

@@ -77,6 +77,7 @@ READ_OR_ADMIN = {
 RUN_OR_ADMIN = {
     "add_tab": ON,
     "answer": {"request": SESSION},
+    "clear": ON,
     "close_tabs": ON,
     "compact": ON | {"force": True, "use_model": False},
     "fork": ON,
@@ -123,6 +124,7 @@ ADMIN = {
     "return_call": ON | {"called": 1},
     "rotate_token": {"name": "spare", "digest": "b" * 64},
     "revoke_token": {"name": "spare"},
+    "run_command": ON | {"command": "true"},
     "send_traces": ON,
     "start_yolo": ON,
     "switch_model": ON | {"model": "main"},

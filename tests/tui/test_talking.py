@@ -177,3 +177,21 @@ def test_a_doubled_key_never_answers_the_next_call_and_always_adds_its_rule(segu
             ui.press("ctrl+r")
             ui.see("Stopped.", "⊘ denied", "and then")
     assert (tmp_path / "first").exists() and not (tmp_path / "second").exists()
+
+
+def test_a_shell_command_shows_its_output_and_clear_opens_a_new_tab(segue, tmp_path):
+    with FakeModel(["Seen.", "Afresh."]) as model:
+        session = start(segue, agent_file(tmp_path, model))
+        with Window(segue, session) as ui:
+            ui.enter("!echo $((6 * 7)) herons; sleep 600")
+            ui.see("42 herons")
+            ui.press("escape")
+            ui.until(lambda: "message_added" in segue.events(session))
+            ui.enter("Look")
+            ui.see("Seen.")
+            ui.until(lambda: "turn_ended" in segue.events(session))
+            ui.enter("/clear")
+            ui.until(lambda: ui.workspace.session != session)
+            ui.enter("Again")
+            ui.see("Afresh.")
+    assert [b"42 herons" in request.body for request in model.requests] == [True, False]

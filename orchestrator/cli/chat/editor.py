@@ -18,6 +18,7 @@ from orchestrator.model.text import one_line
 KEYS = """\
 Enter sends. Alt-Enter, Ctrl-J or a final \\ starts a new line. Ctrl-G opens $EDITOR.
 Up and Ctrl-R go through earlier prompts. @PATH attaches a file or an image.
+!COMMAND runs a shell command. The agent sees its output with your next message.
 Ctrl-C interrupts a turn, or clears the line. Ctrl-D exits."""
 
 _BEING_TYPED = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))$')

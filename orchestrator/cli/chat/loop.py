@@ -107,6 +107,8 @@ class _Prompt:
 
     async def _finish(self) -> None:
         while self._typed.unfinished_tasks and not self.failure:
+            if self.chat:
+                self.chat.stop_command()
             await asyncio.sleep(0.02)
 
     async def _read(self) -> str | None:

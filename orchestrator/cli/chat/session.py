@@ -11,7 +11,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.approval_prompt import TypedAnswer
 from orchestrator.cli.chat.editor import KEYS
 from orchestrator.cli.markdown import MarkdownPrinter
-from orchestrator.cli.output import note, print_passages, say, takes_colour
+from orchestrator.cli.output import note, print_passages, say, takes_colour, write
 from orchestrator.cli.printer import Printer, print_message
 from orchestrator.client.mentions import mentioned
 from orchestrator.config.expand import expand_prose
@@ -33,11 +33,16 @@ from orchestrator.verbs.run.follow import Began, Follow, Happened, Result
 from orchestrator.verbs.run.inputs import choose_agent
 from orchestrator.verbs.run.queued_messages import ListQueued
 from orchestrator.verbs.run.sessions import Send, Start
+from orchestrator.verbs.run.user_commands import CommandPrinted, RunCommand
 from orchestrator.verbs.verb import Tick, Update
 from orchestrator.verbs.workspace.tabs import MarkPrinted
 
 _FOLLOW_AGAIN_SECONDS = 5
 _RECENT_ITEMS, _RECENT_LINES = 6, 12
+
+
+class _Unwanted(Exception):
+    """An observer raises this to end its verb."""
 
 
 @contextmanager
@@ -60,6 +65,9 @@ class ChatSession:
         self._printer = Printer(False, chat=True, markdown=self.markdown)
         self._refreshed_at, self._latest = 0.0, object()
         self._answered: set[str] = set()
+        self._command_wanted = False
+        self._attached = session.attachments if isinstance(session, Start) else ()
+        """The files from `--attach`, which go with the first message."""
         self.session: str | None = None
         self.info: Info | None = None
         self.typed = typed
@@ -129,6 +137,8 @@ class ChatSession:
 
         def observe(update: Update) -> None:
             nonlocal news, after
+            if self.session != session:
+                raise _Unwanted
             if isinstance(update, Happened) and update.session == session:
                 after = update.seq
             self._printer(update)
@@ -141,8 +151,8 @@ class ChatSession:
                 news, self._refreshed_at = False, time.monotonic()
 
         def follow() -> None:
-            while True:
-                with _printing_errors():
+            while self.session == session:
+                with _printing_errors(), suppress(_Unwanted):
                     self._transport.call(Follow(session=session, after=after, sub_agents=True), observe)
                 time.sleep(_FOLLOW_AGAIN_SECONDS)
 
@@ -150,27 +160,85 @@ class ChatSession:
 
     def _refresh(self, session: str) -> None:
         call = self._transport.call
-        self.info = info = call(FindSession(session=session))
+        info = call(FindSession(session=session))
+        if session != self.session:
+            return
+        self.info = info
         self.queued = [each.text for each in call(ListQueued(session=session))] if info.seq else []
         self.approvals = [it for it in call(ListApprovals(session=session)) if it.id not in self._answered]
 
     def _take(self, text: str) -> None:
-        if text.startswith("/") and self._command(text):
+        if text.startswith(("/", "!")) and self._command(text):
             return
         self.unsent = text
-        message = {"attachments": o.attachments(mentioned(text))}
+        given = (*self._attached, *o.attachments(mentioned(text)))
         if self.session:
-            self._turn(Send(session=self.session, text=text.strip()).model_copy(update=message))
+            entitle = self._transport.call(FindSession(session=self.session)).untitled
+            self._turn(Send(session=self.session, text=text.strip(), attachments=given, entitle=entitle))
             self._refresh(self.session)
         elif isinstance(self._start, Start):
-            given = (*self._start.attachments, *message["attachments"])
             self._turn(
                 self._start.model_copy(update={"prompt": text.strip(), "attachments": given, "live": False})
             )
+        if not self.unsent:
+            self._attached = ()
+
+    def _open(self, session: str) -> None:
+        """Turns to a session that has just begun."""
+        note(f"Session {session}")
+        self._watch(session, 0)
+        self._refresh(session)
+
+    def _clear(self) -> None:
+        from orchestrator.verbs.context.forks import Clear
+
+        if not (old := self.session):
+            say("The conversation is empty already.")
+            return
+        fresh, self._latest = self._transport.call(Clear(session=old)), object()
+        say(f"This is a new conversation. `segue chat {old}` continues the last one.")
+        self._open(fresh)
+
+    def _run_command(self, command: str) -> None:
+        ended_line = True
+
+        def observe(update: Update) -> None:
+            nonlocal ended_line
+            if isinstance(update, CommandPrinted):
+                write(update.text, "", sys.stdout, end="")
+                ended_line = update.text.endswith("\n")
+            elif not self._command_wanted:
+                raise _Unwanted
+
+        note(f"\n! {command}", "bold")
+        self._command_wanted = True
+        try:
+            if not self.session and isinstance(self._start, Start):
+                empty = self._start.model_copy(update={"prompt": None, "attachments": (), "live": False})
+                self._open(self._transport.call(empty).session)
+            assert self.session
+            status = self._transport.call(RunCommand(session=self.session, command=command), observe)
+            problem = f"Exit status {status}." if status else ""
+        except _Unwanted:
+            problem = "Stopped."
+        finally:
+            self._command_wanted = False
+            if not ended_line:
+                say()
+        if problem:
+            note(problem, "yellow")
+
+    def stop_command(self) -> bool:
+        """Stops the user's `!command`, and returns whether one was running."""
+        running, self._command_wanted = self._command_wanted, False
+        return running
 
     def _command(self, text: str) -> bool:
         from orchestrator.client import slash
 
+        if (line := slash.shell_command(text)) is not None:
+            self._run_command(line)
+            return True
         if not (command := slash.parse(self._transport, self.session, self.agent, text)):
             return False
         if (name := command[0]) == "help":
@@ -180,6 +248,8 @@ class ChatSession:
         note(f"\n> {text}", "bold")
         if name == "compact" and self.info and self.info.status in ("idle", "failed"):
             self._compact_now(command[1])
+        elif name == "clear":
+            self._clear()
         elif name == "diff":
             print_passages(patch_lines(slash.run(self._transport, self.session, *command)))
         elif isinstance(output := slash.run(self._transport, self.session, *command), slash.Confirmation):
@@ -209,9 +279,7 @@ class ChatSession:
             if isinstance(update, Began):
                 self.unsent = ""
                 if self.session is None:
-                    note(f"Session {update.session}")
-                    self._watch(update.session, 0)
-                    self._refresh(update.session)
+                    self._open(update.session)
                 posted.set()
             elif self._latest is verb:
                 self._printer(update)
@@ -263,6 +331,8 @@ class ChatSession:
             start_thread(lambda: self._turn(answer))
 
     def interrupt(self) -> bool:
+        if self.stop_command():
+            return True
         if not ((self.busy or (self.info and self.info.status == "waiting")) and (session := self.session)):
             return False
         self._send(Interrupt(session=session))

@@ -69,6 +69,9 @@ async def perform(workspace: WorkspaceScreen, name: str, state: ActionState) -> 
 
 
 async def submit(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
+    if (line := slash.shell_command(text)) is not None:
+        await messages.run_in_shell(workspace, tab, line)
+        return
     command = None
     if text.startswith("/"):
         agent = await workspace.call(ReadAgent(session=tab.session)) if tab.info.seq else None
@@ -76,6 +79,8 @@ async def submit(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
     match command:
         case None:
             await messages.send(workspace, tab, text)
+        case ("clear", _):
+            await tabs.clear(workspace, tab)
         case ("find", wanted):
             await messages.find(workspace, tab, wanted)
         case (name, _) if name in _AS_ACTIONS:

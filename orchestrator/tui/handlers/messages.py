@@ -22,8 +22,7 @@ async def _send(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
     info = await workspace.call(FindSession(session=tab.session))
     if info.seq and info.model is None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
-    # A session that was started with no prompt is named after its id until the first one comes.
-    unnamed = not (info.entries or info.due or tab.tab.title) and info.title.endswith(tab.session[:6])
+    unnamed = info.untitled and not tab.tab.title
     attached = await in_thread(lambda: tuple(map(Attachment.read, mentioned(text))))
     await workspace.call(
         sessions.Send(session=tab.session, text=text, attachments=attached, entitle=unnamed, detach=True)
@@ -51,6 +50,14 @@ async def run_command(workspace: WorkspaceScreen, tab: OpenTab, name: str, rest:
         await workspace.app.push_screen(OutputDialog(f"/{name}", text))
     else:
         workspace.notify(output)
+
+
+async def run_in_shell(workspace: WorkspaceScreen, tab: OpenTab, command: str) -> None:
+    from orchestrator.tui.screens.command import CommandDialog
+    from orchestrator.verbs.run.user_commands import RunCommand
+
+    verb = RunCommand(session=tab.session, command=command)
+    await workspace.app.push_screen(CommandDialog(workspace.transport, verb))
 
 
 async def find(workspace: WorkspaceScreen, tab: OpenTab, wanted: str = "") -> None:

@@ -7,6 +7,7 @@ from orchestrator.tui.screens.dialog import InputDialog
 from orchestrator.tui.screens.pickers import Palette, SessionList, TabMenu
 from orchestrator.tui.watcher import SettingsRead
 from orchestrator.tui.workspace import WorkspaceScreen
+from orchestrator.verbs.context.forks import Clear
 from orchestrator.verbs.read.listing import ListSessions
 from orchestrator.verbs.workspace import tabs
 from orchestrator.verbs.workspace.tabs import OpenTab
@@ -30,6 +31,11 @@ async def new(workspace: WorkspaceScreen) -> None:
 
     if session := await workspace.app.push_screen_wait(NewSession(workspace.transport)):
         await workspace.open(session)
+
+
+async def clear(workspace: WorkspaceScreen, tab: OpenTab) -> None:
+    await workspace.open(await workspace.call(Clear(session=tab.session)))
+    workspace.notify(f"This is a new conversation. The last one stays in the tab “{tab.title}”.")
 
 
 async def open_any(workspace: WorkspaceScreen) -> None:

@@ -1,10 +1,10 @@
-"""The `Fork` verb starts a new session with a copy of another session's context."""
+"""These verbs start a session from another one: `Fork` with a copy of its context, and `Clear` with none."""
 
 import time
 from pathlib import Path
 
 from orchestrator.files.fork_directory import copy_as_it_was
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.text import one_line
 from orchestrator.queries.changes import checkpoint_near, session_steps
 from orchestrator.session.commands import Adopt, Start
@@ -99,3 +99,25 @@ class Fork(SessionWrite, access="run"):
         if self.tab:
             connection.apply([open_tab(copy)])
         return copy
+
+
+class Clear(SessionWrite, access="run"):
+    """Starts an empty session with this one's agent, directory and settings, and returns its id."""
+
+    def handle(self, connection: Connection) -> str:
+        session, fresh = connection.archive.resolve(self.session), connection.new_session()
+        # An agent that went on unseen would edit the same files as the new one.
+        if (info := connection.archive.info(session)).status == "running" or info.approvals:
+            raise BadInput(
+                f"Session {session} is still working.", Remedy("interrupt", session), code="conflict"
+            )
+        source = connection.archive.state(session)
+        if not (team := source.setup.team):
+            raise BadInput(f"Session {session} has no agent yet.", Remedy("give_agent"))
+        setup = setup_from(source, f"{Path(team.path).stem} {fresh[:6]}", connection.token)
+        # A spending cap goes on counting. The agent file's budgets are for each session.
+        caps = {name: cap for name, cap in setup.pots.items() if name in source.setup.pots}
+        start = Start(setup=setup.model_copy(update={"pots": caps}))
+        connection.apply([command(fresh, start)])
+        connection.apply([open_tab(fresh)])
+        return fresh
