@@ -4,6 +4,7 @@ import os
 import sys
 
 from orchestrator.cli.output import note
+from orchestrator.cli.shorthand import spelled_out
 from orchestrator.display.remedies import error_message
 from orchestrator.model.errors import SegueError
 
@@ -13,9 +14,8 @@ def main() -> None:
 
     from orchestrator.cli.app import only
 
-    alone = len(sys.argv) == 1 and all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr))
-    for_chat = len(sys.argv) > 1 and sys.argv[1].partition("=")[0] in ("--no-sandbox", "--sandbox", "--model")
-    arguments = ["chat", *sys.argv[1:]] if alone or for_chat else sys.argv[1:]
+    on_terminal = all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr))
+    arguments = spelled_out(sys.argv[1:], on_terminal)
     app = only(arguments[0] if arguments else "")
     try:
         sys.exit(app(arguments, prog_name="segue", standalone_mode=False))

@@ -4,6 +4,7 @@ import copy
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from orchestrator.cli import (
     approvals,
@@ -31,18 +32,46 @@ from orchestrator.cli import (
 )
 from orchestrator.cli.demo import command as demo
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+def _plain_flags(parameters: list[Any]) -> list[Any]:
+    """Typer would show `<bool>` after each flag, as if it took a value."""
+    for each in parameters:
+        if isinstance(each, TyperOption) and each.is_flag:
+            each.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plain_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plain_flags(super().get_params(ctx))
+
+
+app = typer.Typer(
+    cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
 
 _PANELS: dict[str, list[Any]] = {
-    "Run agents": [
+    "Start here": [
         demo.demo,
+        sessions.chat,
         sessions.run,
         sessions.send,
+        listing.ls,
+        listing.show,
+        changes.diff,
+        changes.rewind,
+        sessions.init,
+        engine.doctor,
+    ],
+    "Run agents": [
         sessions.spawn,
         sessions.wait,
         sessions.attach,
-        sessions.chat,
-        sessions.init,
         sessions.interrupt,
         queue.queued,
         queue.withdraw,
@@ -57,10 +86,7 @@ _PANELS: dict[str, list[Any]] = {
         check.check,
         login.mcp_login,
     ],
-    "Review changes to files": [changes.diff, changes.rewind],
     "Inspect sessions": [
-        listing.ls,
-        listing.show,
         listing.log,
         replay.replay,
         replay.search,
@@ -78,14 +104,16 @@ _PANELS: dict[str, list[Any]] = {
         maintenance.clean,
         maintenance.reindex,
     ],
-    "Run the engine": [engine.up, engine.down, engine.status, engine.doctor],
+    "Run the engine": [engine.up, engine.down, engine.status],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         name = command.__name__.removesuffix("_").replace("_", "-")
-        app.command(name, rich_help_panel=panel)(command)
-app.add_typer(tabs.app, name="tab", rich_help_panel="Work in tabs")
-app.add_typer(tokens.app, name="token", rich_help_panel="Serve")
+        app.command(name, cls=_Command, rich_help_panel=panel)(command)
+for name, group, panel in (("tab", tabs.app, "Work in tabs"), ("token", tokens.app, "Serve")):
+    app.add_typer(group, name=name, cls=_Group, rich_help_panel=panel)
+    for member in group.registered_commands:
+        member.cls = _Command
 
 
 def only(name: str) -> typer.Typer:
@@ -112,6 +140,7 @@ def segue(
 ) -> None:
     """Run AI agents that survive crashes and full contexts, and replay exactly what they saw.
 
-    `segue` alone starts a coding agent here, and takes `--model` and `--no-sandbox`.
+    `segue` alone starts a coding agent here, `segue "fix the tests"` gives it a task, and `segue -c`
+    continues the latest session. A new one takes `--model` and `--no-sandbox`.
     `segue demo` needs no key. State lives in SEGUE_HOME.
     """

@@ -1,6 +1,7 @@
 """These commands start sessions and talk to them: `run`, `send`, `spawn`, `wait`, `chat` and others."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,16 +9,27 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import report, say
+from orchestrator.cli.shorthand import is_prompt, names_a_file
 from orchestrator.client import verbs
-from orchestrator.config.names import CODER
+from orchestrator.config.names import CODER, agent_path
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import parsed
 
 _FROM_INPUT = "`-` reads it from standard input."
 
 
+def _is_task(file: str) -> bool:
+    """Whether the only argument of `run` is a task for the built-in agent."""
+    if not is_prompt(file) or names_a_file(file):
+        return False
+    return not (o.transport().remote and file in (each.name for each in o.call(verbs.served.ListServed())))
+
+
 def run(
-    file: o.AgentFile,
+    file: Annotated[
+        str,
+        typer.Argument(metavar="FILE", help="An agent file, `coder`, or a name that the server has."),
+    ],
     prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help=f"The task. {_FROM_INPUT}")] = None,
     agent: o.AgentName = None,
     model: o.ModelsOption = None,
@@ -32,12 +44,17 @@ def run(
     detach: o.Detach = False,
     as_json: o.JsonFlag = False,
 ) -> None:
-    """Start a session. With no prompt, on a terminal, start a chat."""
+    """Start a session. With no prompt, on a terminal, start a chat.
+
+    With no FILE, as in `segue run "fix the tests"`, a prompt of several words goes to the built-in agent.
+    """
+    if prompt is None and _is_task(file):
+        file, prompt = CODER, file
 
     def prepared() -> "verbs.sessions.Start":
         o.load_env_files(env_file)
         return verbs.sessions.Start(
-            team=o.read_team(file, model),
+            team=o.read_team(agent_path(file), model),
             prompt=prompt and o.text_or_input(prompt),
             attachments=o.attachments(attach),
             agent=agent,
@@ -148,6 +165,12 @@ def chat(
     latest: Annotated[
         bool, typer.Option("--continue", "-c", help="Continue this folder's latest session.")
     ] = False,
+    prompt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Begin with this message. With no terminal, print the reply and exit."
+        ),
+    ] = None,
     model: o.ModelsOption = None,
     sandbox: o.SandboxOption = None,
 ) -> None:
@@ -161,16 +184,22 @@ def chat(
             raise BadInput("No session has worked in this folder. `segue` starts one.")
         return found.session
 
+    def start() -> "verbs.sessions.Start":
+        return verbs.sessions.Start(team=o.read_team(Path(CODER), model), sandbox=sandbox)
+
     if session is not None and latest:
         raise BadInput("Name a session, or give --continue, but not both.")
     if (session is not None or latest) and (model or sandbox is not None):
         raise BadInput("--model and --no-sandbox are for a new session. An existing one keeps its settings.")
-    if not o.interactive():
+    is_new = session is None and not latest
+    if o.interactive() and (prompt is None or sys.stdout.isatty()):
+        run_chat(start if is_new else find, prompt)
+    elif prompt is None:
         raise BadInput("A chat needs a terminal. Use `segue send`.")
-    if session is None and not latest:
-        run(Path(CODER), model=model, sandbox=sandbox)
+    elif is_new:
+        run(CODER, prompt, model=model, sandbox=sandbox)
     else:
-        run_chat(find)
+        send(find(), prompt)
 
 
 def init(

@@ -29,9 +29,9 @@ FindTarget = Callable[[], "str | Start"]
 """Returns an existing session's id, or the request that will start one with the first message."""
 
 
-def run_chat(find_target: FindTarget) -> None:
+def run_chat(find_target: FindTarget, first: str | None = None) -> None:
     note("/help lists the keys and commands. @PATH attaches a file. Ctrl-D exits.")
-    prompt = _Prompt(find_target)
+    prompt = _Prompt(find_target, first)
     # Not `asyncio.run`, which would intercept Ctrl-C at an approval prompt.
     with closing(asyncio.new_event_loop()) as loop:
         loop.run_until_complete(prompt.run())
@@ -42,10 +42,12 @@ def run_chat(find_target: FindTarget) -> None:
 
 
 class _Prompt:
-    def __init__(self, find_target: FindTarget) -> None:
+    def __init__(self, find_target: FindTarget, first: str | None) -> None:
         self.chat: ChatSession | None = None
         self.failure: Exception | None = None
         self._find_target, self._typed, self._prepared = find_target, Queue[str](), threading.Event()
+        if first and first.strip():
+            self._typed.put(" " * first.startswith("!") + first)  # An argument is never a shell command.
         self._editor = editor(
             self._above,
             lambda: self.chat.commands() if self.chat else (),
