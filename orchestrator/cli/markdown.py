@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from textual.content import Content
 from textual.style import Style
 
-from orchestrator.cli.output import emit, note
+from orchestrator.cli.output import emit
+from orchestrator.display.content import muted
 from orchestrator.display.markdown import ADDRESS, MarkdownRenderer, WrappedLine, last_block_start
 from orchestrator.model.text import visible
 
@@ -62,11 +63,9 @@ class MarkdownPrinter:
             return
         if last_lines and len(lines) > last_lines:
             lines = [WrappedLine(Content("…")), *lines[-last_lines:]]
-        rows = _unfolded(lines)
+        rows = _with_addresses(_unfolded(lines))
         emit("\n" * self._begun + "".join(f"{_ansi(row)}\n" for row in rows), sys.stdout)
         self._begun = True
-        for address in _hidden_addresses(rows):
-            note(f"↳ {address}")
 
 
 def _unfolded(lines: Iterable[WrappedLine]) -> list[Content]:
@@ -78,6 +77,12 @@ def _unfolded(lines: Iterable[WrappedLine]) -> list[Content]:
         else:
             rows.append(line.margin + line.text)
     return rows
+
+
+def _with_addresses(rows: Iterable[Content]) -> Iterator[Content]:
+    for _, group in groupby(rows, bool):
+        yield from (block := [*group])
+        yield from (muted(f"↳ {address}") for address in _hidden_addresses(block))
 
 
 def _hidden_addresses(rows: Iterable[Content]) -> Iterator[str]:

@@ -356,7 +356,7 @@ def test_a_reply_is_drawn_as_markdown_while_it_streams_and_when_it_is_resumed(se
             terminal.ready()
         for shown in ("\nThe plan\n\nMend add in calc.py", "• First this\n• Then", "b):\n\n    return"):
             assert terminal.text.count(shown) == 1
-        assert "↳ https://example.invalid/guide" in terminal.text and "```" not in terminal.text
+        assert "[2J\n↳ https://example.invalid/guide\n" in terminal.text and "```" not in terminal.text
         assert b"\x1b[1madd\x1b[0m" in terminal.raw and b"\x1b]0" not in terminal.raw
         assert b"\x1b[2J" not in terminal.raw and terminal.text.count("↳") == 1  # Code is not folded.
         with Terminal(segue, "chat", "-c") as terminal:
@@ -372,7 +372,7 @@ def test_a_users_command_runs_in_the_folder_and_the_model_gets_it_as_data(segue,
         FakeModel(["Seen."]) as model,
         Terminal(segue, "run", agent_file(tmp_path, model), "--cwd", work) as terminal,
     ):
-        terminal.send(r"!seq 6000 | tr '\n' '\t' | tr -d '\t'; echo; cat .env; printf '\033]0;owned'; exit 3")
+        terminal.send(r"!seq 6000 | tr -d '\n'; echo; cat .env; printf '\033]0;owned'; exit 3")
         terminal.see("Exit status 3.")
         terminal.send("!echo $$ >pid; echo waiting $((1 + 1)); sleep 600")
         terminal.see("waiting 2")
@@ -409,5 +409,6 @@ def test_clear_starts_a_new_conversation_with_the_same_settings(segue, tmp_path)
             terminal.picture("chat-10-clear")
     old, fresh = segue.json("ls")[-2:]
     assert f"`segue chat {old['session']}`" in terminal.text and fresh["title"] == "Again"
+    assert "Interrupted" not in terminal.text.split("This is a new conversation")[1]
     assert fresh["yolo"] and segue.json("show", fresh["session"])["cwd"] == str(work)
     assert b"heron" not in model.requests[-1].body and model.requests[-1].json["model"] == "second"

@@ -195,7 +195,9 @@ class ChatSession:
         if not (old := self.session):
             say("The conversation is empty already.")
             return
-        fresh, self._latest = self._transport.call(Clear(session=old)), object()
+        fresh = self._transport.call(Clear(session=old))
+        self._let_events_print()
+        self._latest = object()
         say(f"This is a new conversation. `segue chat {old}` continues the last one.")
         self._open(fresh)
 
@@ -308,7 +310,11 @@ class ChatSession:
 
     def _conclude(self, result: Result) -> None:
         self._let_events_print()
-        if result.reason and not self._transport.call(ListApprovals(session=result.session)):
+        if (
+            result.reason
+            and result.session == self.session
+            and not self._transport.call(ListApprovals(session=result.session))
+        ):
             note(
                 with_advice(result.reason, result.remedy, "chat"),
                 "red" if result.status == "failed" else "yellow",

@@ -22,7 +22,7 @@ async def _send(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
     info = await workspace.call(FindSession(session=tab.session))
     if info.seq and info.model is None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
-    unnamed = info.untitled and not tab.tab.title
+    unnamed = info.untitled and not (info.due or tab.tab.title)
     attached = await in_thread(lambda: tuple(map(Attachment.read, mentioned(text))))
     await workspace.call(
         sessions.Send(session=tab.session, text=text, attachments=attached, entitle=unnamed, detach=True)
