@@ -26,7 +26,7 @@ def load(home: Path, env: Mapping[str, str], models: Sequence[str] = ()) -> Load
     document = yaml.safe_load(FILE.read_text(encoding="utf-8"))
     root, runtime = document["agents"]["root"], document["runtime"]
     runtime |= {"network_allowlist": own.get("hosts", []), "writable_paths": own.get("writable_paths", [])}
-    for toolset in root["toolsets"]:
+    for toolset in (it for agent in document["agents"].values() for it in agent["toolsets"]):
         if toolset["type"] in ("shell", "background_jobs"):
             toolset["env"] = {name: f"${{env.{name}}}" for name in own.get("env", ()) if name in env}
     root["toolsets"][:0] = mcp_toolsets(own)  # Secrets in them are read again by their place in this list.

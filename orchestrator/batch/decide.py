@@ -11,7 +11,7 @@ from orchestrator.batch.state import Batch
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.team import Budget
-from orchestrator.session.commands import COMMANDS, Report, SetCap, Start
+from orchestrator.session.commands import COMMANDS, Interrupt, Report, SetCap, Start
 from orchestrator.session.draft import caps
 from orchestrator.session.events import CapChanged
 
@@ -26,27 +26,34 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
         case e.Submit():
             yield from _submit(batch, command)
         case Report():
-            # A parked session reports again when it is resumed. That counts, unless a retry replaced it.
+            # A session reports again after each later turn. That counts, unless a retry replaces it.
             job = batch.by_session.get(command.child)
-            if (
-                job
-                and job.sessions[-1] == command.child
-                and batch.stage(job.task.id) in ("running", "failed")
-            ):
+            if job and job.sessions[-1] == command.child and job.task.id not in batch.queue:
                 yield e.TaskEnded(
                     session=command.child, outcome=command.outcome, reason=command.reason, patch=command.patch
                 )
-        case e.SetAside(session=session):
-            if session in batch.running and session not in batch.aside:
-                yield e.TaskSetAside(session=session)
+        case e.SetAside(session=session, back=back):
+            if session in batch.running and back == (session in batch.aside):
+                yield e.TaskSetAside(session=session, back=back)
+        case Interrupt():
+            if batch.queue:
+                yield e.TasksWithdrawn(ids=tuple(batch.queue))
+            for session in list(batch.running):
+                yield e.TaskEnded(session=session, outcome="interrupted", reason=command.reason, stopped=True)
         case SetCap():
             yield CapChanged(pot=batch.pot, budget=batch.cap.changed(command.budget))
         case _:
             assert_never(command)
     assert batch.settings
-    while batch.queue and len(batch.running) - len(batch.aside) < batch.settings.concurrency:
+    # A map's items are alike, so if one waits for the user, thousands would.
+    while (
+        batch.queue
+        and len(batch.running) - (0 if batch.owner else len(batch.aside)) < batch.settings.concurrency
+    ):
         session = hashlib.sha256(f"{batch.id}:{batch.seq + 1}".encode()).hexdigest()[:12]
         yield e.TaskStarted(id=next(iter(batch.queue)), session=session)
+    if batch.awaited and not (batch.queue or batch.running):
+        yield e.Drained(seq=batch.awaited)
 
 
 def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
@@ -79,6 +86,8 @@ def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
     retry = command.retry_failed
     if wanted := tuple(task for task in command.tasks if task.id in redone or _wanted(batch, task, retry)):
         yield e.TasksQueued(tasks=wanted)
+    if command.awaited:
+        yield e.Awaited(seq=command.awaited)
 
 
 class Difference(NamedTuple):
@@ -119,9 +128,15 @@ def _wanted(batch: Batch, task: e.Task, retry_failed: bool) -> bool:
 
 
 def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
-    """Adds the budget update or session start that must be committed with an event just applied."""
+    """Adds the budget update or the command that must be committed with an event just applied."""
+    name = f"{batch.id}:{batch.seq}"
     if isinstance(event, CapChanged):
         commit.caps[event.pot] = caps(event.budget)
+    elif isinstance(event, e.TaskEnded) and event.stopped:
+        commit.envelopes.append(COMMANDS.envelope(name, event.session, Interrupt(reason=event.reason)))
+    elif isinstance(event, e.Drained) and batch.owner:
+        report = Report(child=batch.id, outcome="done", report=str(event.seq))
+        commit.envelopes.append(COMMANDS.envelope(name, batch.owner, report))
     elif isinstance(event, e.TaskStarted):
         assert batch.settings
         job, common = batch.jobs[event.id], batch.settings.setup
@@ -129,16 +144,16 @@ def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
         own = {
             "title": f"{common.title}/{task.id}" + (f" (try {tries})" if tries > 1 else ""),
             "cwd": task.cwd or common.cwd,
-            "check": task.check,
+            "check": task.check or common.check,
             "timeout": task.timeout or common.timeout,
             "batch": batch.id,
-            "pots": {batch.pot: batch.cap},
+            "pots": common.pots if batch.owner else {batch.pot: batch.cap},
         }
-        message = Message(origin="user", text=task.prompt)
+        message = Message(origin="parent" if batch.owner else "user", text=task.prompt)
         start = Start(
             setup=common.model_copy(update=own),
             message=message,
             binding=batch.settings.binding,
             traceparent=batch.settings.traceparent,
         )
-        commit.envelopes.append(COMMANDS.envelope(f"{batch.id}:{batch.seq}", event.session, start))
+        commit.envelopes.append(COMMANDS.envelope(name, event.session, start))

@@ -5,7 +5,7 @@ from typing import Literal
 from orchestrator.model.binding import Binding
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import TurnOutcome
-from orchestrator.session.commands import Report, SetCap
+from orchestrator.session.commands import Interrupt, Report, SetCap
 from orchestrator.session.events import CapChanged, Setup
 
 PREFIX = "batch-"
@@ -55,16 +55,34 @@ class TaskEnded(Record):
     outcome: TurnOutcome
     reason: str = ""
     patch: str | None = None
+    stopped: bool = False
+    """The batch ended it, and interrupts its session."""
+
+
+class Awaited(Record):
+    """The session that owns the batch waits for it."""
+
+    seq: int
+    """That session's `MapStarted` event."""
+
+
+class Drained(Record):
+    """No task is left, and the owner is told."""
+
+    seq: int
 
 
 class TaskSetAside(Record):
-    """The task's own budget paused it, so it no longer counts towards the concurrency limit."""
+    """The task waits for an approval or its own budget, and does not count towards the concurrency limit."""
 
     session: str
+    back: bool = False
+    """It has its answer, and counts again."""
 
 
 class SetAside(Record):
     session: str
+    back: bool = False
 
 
 class Submit(Record):
@@ -79,6 +97,8 @@ class Submit(Record):
     """What becomes of the tasks that another definition of the agent began. None does not look for any."""
     again: tuple[str, ...] = ()
     """Purged sessions whose tasks are to run again."""
+    awaited: int | None = None
+    """As in `Awaited`."""
 
 
 Event = (
@@ -90,7 +110,9 @@ Event = (
     | TaskStarted
     | TaskSetAside
     | TaskEnded
+    | Awaited
+    | Drained
 )
-Command = Submit | Report | SetAside | SetCap
+Command = Submit | Report | SetAside | SetCap | Interrupt
 EVENTS = Catalogue[Event](Event, batch_configured=Configured)
 COMMANDS = Catalogue[Command](Command)

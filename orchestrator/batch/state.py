@@ -36,9 +36,15 @@ class Batch:
     # A plain dict takes longer to find its first key with each key that is removed.
     queue: OrderedDict[str, None] = field(default_factory=OrderedDict)
     running: dict[str, None] = field(default_factory=dict)
-    """Sessions that have not reported. One that waits for the user still takes a concurrency slot."""
+    """Sessions that have not reported. One that waits for a key still takes a concurrency slot."""
     aside: set[str] = field(default_factory=set)
     """The running sessions that gave up their slots."""
+    awaited: int | None = None
+
+    @property
+    def owner(self) -> str | None:
+        """The session whose `map_agents` this is."""
+        return self.settings.setup.parent if self.settings else None
 
     @property
     def pot(self) -> str:
@@ -66,7 +72,7 @@ def evolve(batch: Batch, event: e.Event) -> None:
             batch.running.pop(event.session, None)
             batch.aside.discard(event.session)
         case e.TaskSetAside():
-            batch.aside.add(event.session)
+            (batch.aside.discard if event.back else batch.aside.add)(event.session)
         case e.TasksQueued():
             for task in event.tasks:
                 batch.jobs.setdefault(task.id, TaskState(task)).task = task
@@ -79,6 +85,10 @@ def evolve(batch: Batch, event: e.Event) -> None:
         case e.TasksKept():
             for name in event.ids:
                 batch.jobs[name].kept_for = batch.settings
+        case e.Awaited():
+            batch.awaited = event.seq
+        case e.Drained():
+            batch.awaited = None
         case e.Configured():
             batch.settings = event
         case CapChanged():

@@ -17,6 +17,7 @@ from orchestrator.cli import (
     cost,
     engine,
     import_export,
+    landing,
     listing,
     login,
     maintenance,
@@ -86,6 +87,7 @@ _PANELS: dict[str, list[Any]] = {
         check.check,
         login.mcp_login,
     ],
+    "Bring parallel work in": [landing.review, landing.land],
     "Inspect sessions": [
         listing.log,
         replay.replay,

@@ -73,6 +73,8 @@ def batch(
     timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="Time limit for each task, such as 90 or 10m.")
     ] = None,
+    until: o.Until = None,
+    tries: o.Tries = None,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the failed tasks again, as new sessions.")
     ] = False,
@@ -139,6 +141,8 @@ def batch(
         max_cost=max_cost,
         requests_per_minute=requests_per_minute,
         timeout=None if timeout is None else task_file.seconds(timeout, "--timeout"),
+        until=until,
+        tries=tries,
         worktree=worktree,
         worktree_files=tuple(copy or ()),
         yolo=yolo,
@@ -181,6 +185,8 @@ def batch(
         _print(summary, brief=detach)
     if patches:
         note(f"Patches written to {patches}: {len(files):,}.")
+    if worktree and not (detach or as_json):
+        note(f"`segue review {summary.batch}` shows what they changed, and `segue land` merges it.")
     if not detach:
         raise typer.Exit(_conclude(summary))
 

@@ -31,7 +31,7 @@ def _row(depth: int, info: Info) -> list[Cell]:
     return [
         info.session,
         status_cell(info.status),
-        one_line(info.agent, 16) or "-",
+        one_line(info.called, 16) or "-",
         (fill(info.tokens, info.window, info.compacting), GAUGE_STYLES.get(info.gauge, "")),
         usd(info.cost),
         ("  " * (depth - 1) + "└ " if depth else "")
@@ -46,7 +46,7 @@ def _batch_row(newest: Info, tally: "verbs.listing.BatchTotals") -> list[Cell]:
     counts = ", ".join(
         f"{n:,} {'done' if name == 'idle' else name}" for name, n in sorted(tally.statuses.items())
     )
-    title = f"[batch] {one_line(tally.name, 40)}: {counts}"
+    title = f"{'└ [map]' if newest.parent else '[batch]'} {one_line(tally.name, 40)}: {counts}"
     return [
         (newest.batch or "")[-12:],
         status_cell(status),

@@ -87,6 +87,16 @@ INTERRUPTED = 130
 _MAX_INPUT = 32_000_000
 
 
+Until = Annotated[
+    str | None,
+    typer.Option(metavar="CHECK", help="A command that must pass. If it fails, the agent gets its output."),
+]
+Tries = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="How often a failed check goes back to the agent. With --until it is 3."),
+]
+
+
 def interactive() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 

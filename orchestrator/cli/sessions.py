@@ -37,6 +37,8 @@ def run(
     yolo: o.Yolo = False,
     sandbox: o.SandboxOption = None,
     max_cost: o.MaxCost = None,
+    until: o.Until = None,
+    tries: o.Tries = None,
     attach: o.Attached = None,
     title: Annotated[str | None, typer.Option(help="A name for the session.")] = None,
     label: o.Labels = None,
@@ -62,6 +64,8 @@ def run(
             yolo=yolo,
             sandbox=sandbox,
             max_cost=max_cost,
+            until=until,
+            tries=tries,
             title=title,
             labels=parsed(label or ()),
             detach=detach,
@@ -122,6 +126,9 @@ def spawn(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent in the parent's file.")],
     task: Annotated[str, typer.Argument(metavar="TASK", help=f"Its task. {_FROM_INPUT}")],
     worktree: Annotated[bool, typer.Option("--worktree", help="Give it a git worktree of its own.")] = False,
+    name: Annotated[
+        str | None, typer.Option(help="What to call it. By default, its agent and a number.")
+    ] = None,
     detach: o.Detach = False,
     as_json: o.JsonFlag = False,
 ) -> None:
@@ -130,7 +137,7 @@ def spawn(
 
     text = o.text_or_input(task)
     verb = verbs.sessions.Spawn(
-        session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True
+        session=parent, agent=agent, task=text, name=name or "", worktree=worktree, detach=detach, live=True
     )
     turn(verb, as_json, detach)
 

@@ -197,6 +197,8 @@ class AsyncClient:
     export = _awaited(Client.export)
     diff = _awaited(Client.diff)
     rewind = _threaded(Client.rewind)
+    review = _threaded(Client.review)
+    land = _threaded(Client.land)
     rerun = _threaded(Client.rerun)
     purge = _threaded(Client.purge)
     backup = _threaded(Client.backup)

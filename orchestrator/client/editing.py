@@ -156,6 +156,25 @@ class EditMethods(ClientBase):
         )
         return self._call(verb)
 
+    def review(self, target: str) -> "list[verbs.review.ReviewedPiece]":
+        """Returns what each task of a batch, or each worker of a session, changed, with flags."""
+        return self._call(verbs.review.ReadReview(target=target)).tasks
+
+    def land(
+        self,
+        target: str,
+        *,
+        only: Sequence[str] = (),
+        check: str | None = None,
+        branch: str = "",
+        resolve: bool = False,
+        dry_run: bool = False,
+        undo: bool = False,
+    ) -> "verbs.landing.Landing":
+        """Merges the work of a batch or a session from its worktrees, one piece at a time."""
+        how: dict[str, Any] = {"branch": branch, "resolve": resolve, "dry_run": dry_run, "undo": undo}
+        return self._call(verbs.landing.Land(target=target, only=tuple(only), check=check, **how))
+
     def rerun(
         self, recording: File, *, agent: AgentSource | None = None, live_tools: bool = False
     ) -> "Replayed":

@@ -90,6 +90,8 @@ class RunMethods(ClientBase):
         sandbox: bool | None = None,
         attach: Sequence[File] = (),
         max_cost: float | None = None,
+        until: str | None = None,
+        tries: int | None = None,
         title: str | None = None,
         tab: bool = False,
         detach: bool = False,
@@ -105,6 +107,8 @@ class RunMethods(ClientBase):
             "sandbox": sandbox,
             "attachments": _attached(attach),
             "max_cost": max_cost,
+            "until": until,
+            "tries": tries,
             "title": title,
             "labels": inherited_labels(labels),
             "caller": checked_caller(inherited_caller(caller)),
@@ -149,17 +153,20 @@ class RunMethods(ClientBase):
         id: str | None = None,
         caller: Mapping[str, str] | None = None,
         deps: object = None,
+        name: str = "",
         worktree: bool = False,
         detach: bool = False,
     ) -> Result[Output]:
         """Starts one of a session's agents as a sub-agent under it."""
-        name, given, code = agent if isinstance(agent, str) else agent.name, None, None
+        chosen, given, code = agent if isinstance(agent, str) else agent.name, None, None
         if isinstance(agent, Agent):
             info = self._call(FindSession(session=parent))
             tops = self._tools.bindings.agents_of(info.code, info.session)
-            given = next((top for top in tops if members(top).get(name) is agent), None)
+            given = next((top for top in tops if members(top).get(chosen) is agent), None)
             given, code = (given, None) if given else (agent, code_of(agent))
-        verb = Spawn(id=id, session=parent, agent=name, task=task, worktree=worktree, detach=detach)
+        verb = Spawn(
+            id=id, session=parent, agent=chosen, task=task, name=name, worktree=worktree, detach=detach
+        )
         with self._bound(given, deps) as bound:
             self._nest(bound, detach)
             own = {"caller": checked_caller(caller), "binding": bound.record, "code": code}
@@ -291,6 +298,8 @@ class RunMethods(ClientBase):
         max_cost: float | None = None,
         requests_per_minute: float | None = None,
         timeout: float | None = None,
+        until: str | None = None,
+        tries: int | None = None,
         retry_failed: bool = False,
         keep_done: bool = False,
         redo: bool = False,
@@ -332,6 +341,8 @@ class RunMethods(ClientBase):
             max_cost=max_cost,
             requests_per_minute=requests_per_minute,
             timeout=None if timeout is None else task_file.seconds(timeout, "`timeout`"),
+            until=until,
+            tries=tries,
             retry_failed=retry_failed,
             keep_done=keep_done,
             redo=redo,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from orchestrator.config.problems import nearest
 from orchestrator.config.slash import typed_command
 from orchestrator.display.changes import rewind_lines, rewind_warning
+from orchestrator.display.landing import landing_lines
 from orchestrator.display.window import window_line
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
@@ -19,6 +20,7 @@ from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.forks import Fork
 from orchestrator.verbs.context.usage import MeasureContext
 from orchestrator.verbs.files.changes import ReadDiff
+from orchestrator.verbs.files.landing import Land
 from orchestrator.verbs.files.rewinds import Rewind
 from orchestrator.verbs.read.conversation import ReadCosts, ReadLog
 from orchestrator.verbs.read.listing import FindSession, ListSessions
@@ -134,22 +136,51 @@ def _rewind(transport: Transport, info: Info, rest: str) -> str:
 
 
 def _spawn(transport: Transport, info: Info, rest: str) -> str:
-    agent, _, task = rest.partition(" ")
+    agent, task, name, worktree = "", rest, "", False
+    while found := re.match(r"--name[= ](\S+)\s*|(--\S+)\s*" + ("" if agent else r"|(\S+)\s*"), task):
+        if found[2] not in (None, "--worktree"):
+            raise BadInput(f"/spawn has no option {found[2]}. It takes --worktree and --name NAME.")
+        name, worktree, task = found[1] or name, worktree or bool(found[2]), task[found.end() :]
+        agent = agent or found[3] or ""
+    if task.endswith(" --worktree"):
+        task, worktree = task.removesuffix(" --worktree"), True
     if not task.strip():
         raise BadInput("/spawn takes an agent and its task.")
-    child = transport.call(sessions.Spawn(session=info.session, agent=agent, task=task.strip(), detach=True))
-    return Confirmation(f"Started {agent} ({child.session}). Its report will join this conversation.")
+    how: dict[str, Any] = {"name": name, "worktree": worktree, "detach": True}
+    child = transport.call(sessions.Spawn(session=info.session, agent=agent, task=task.strip(), **how))
+    return Confirmation(f"Started {name or agent} ({child.session}). Its report will join this conversation.")
 
 
 def _tell(transport: Transport, info: Info, rest: str) -> str:
     name, _, text = rest.partition(" ")
-    below = [each for _, each in transport.call(ListSessions(under=info.session)).rows]
-    named = [each for each in below if name and (each.agent == name or each.session.startswith(name))]
-    if not (found := [each for each in named if each.status == "running"] or named):
-        known = ", ".join(f"{each.agent} ({each.session})" for each in below[-8:]) or "none"
-        raise BadInput(f"/tell takes a sub-agent and a message. This session's are: {known}.")
-    transport.call(sessions.Send(session=found[-1].session, text=text, detach=True))
-    return f"Sent to {found[-1].agent} ({found[-1].session})."
+    below = [each for _, each in transport.call(ListSessions(under=info.session)).rows if not each.batch]
+    found = [each for each in below if name and each.name.casefold() == name.casefold()]
+    found = found or [
+        each for each in below if name and (each.agent == name or each.session.startswith(name))
+    ]
+    if len(found) != 1:
+        known = ", ".join(f"{each.called} ({each.session})" for each in (found or below)[-12:]) or "none"
+        problem = (
+            f"`{name}` could mean several" if found else "/tell takes a sub-agent and a message. There are"
+        )
+        raise BadInput(f"{problem}: {known}.")
+    transport.call(sessions.Send(session=found[0].session, text=text, detach=True))
+    return f"Sent to {found[0].called} ({found[0].session})."
+
+
+def _plan(transport: Transport, info: Info, rest: str) -> str:
+    if rest.lower() not in ("", "on", "off"):
+        raise BadInput("/plan takes `on`, `off` or nothing. Then send your message.")
+    on = rest.lower() == "on" if rest else not info.plan_mode
+    transport.call(control.SetPlanMode(session=info.session, on=on))
+    said = "Plan mode is on, so the agent only reads. /plan ends it." if on else "Plan mode is off."
+    return said if info.status in ("idle", "failed") else f"From its next step: {said}"
+
+
+def _land(transport: Transport, info: Info, rest: str) -> str:
+    undo = rest.lower() == "undo"
+    done = transport.call(Land(target=info.session, only=() if undo else tuple(rest.split()), undo=undo))
+    return "\n".join([*(line for line, _ in landing_lines(done, dry_run=False)), *done.notes])
 
 
 def _withdraw(transport: Transport, info: Info, rest: str) -> str:
@@ -198,7 +229,9 @@ COMMANDS = {
     "fork": CommandSpec("", "Copy this session to a new one", _fork),
     "find": CommandSpec("text", "Find text in this conversation", _find),
     "timeline": CommandSpec("", "Show the session's events", _timeline),
-    "spawn": CommandSpec("agent task", "Start a sub-agent", _spawn),
+    "spawn": CommandSpec("agent, --worktree, --name NAME, task", "Start a sub-agent", _spawn),
+    "land": CommandSpec("workers, or undo", "Merge the workers' changes into your files", _land),
+    "plan": CommandSpec("on or off", "Let the agent only read, or end that", _plan),
     "tell": CommandSpec("sub-agent message", "Send a message to a sub-agent", _tell),
     "withdraw": CommandSpec("", "Withdraw the latest queued message", _withdraw),
     "resume": CommandSpec("", "Retry work that paused or stopped", _resume),

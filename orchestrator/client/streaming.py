@@ -52,6 +52,8 @@ class StreamMethods(RunMethods):
         sandbox: bool | None = None,
         attach: Sequence[File] = (),
         max_cost: float | None = None,
+        until: str | None = None,
+        tries: int | None = None,
         title: str | None = None,
         tab: bool = False,
     ) -> Iterator[Update[Output]]:
@@ -66,6 +68,8 @@ class StreamMethods(RunMethods):
             "models": models,
             "yolo": yolo,
             "max_cost": max_cost,
+            "until": until,
+            "tries": tries,
             "title": title,
             "tab": tab,
         }

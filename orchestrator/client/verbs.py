@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from orchestrator.verbs.admin import doctor, engine, maintenance, migration, purging, tokens
     from orchestrator.verbs.agents import mcp_logins, served
     from orchestrator.verbs.context import compaction, forks, moves, usage
-    from orchestrator.verbs.files import changes, overwritten, rewind_report, rewinds, worktrees
+    from orchestrator.verbs.files import (
+        changes,
+        landing,
+        overwritten,
+        review,
+        rewind_report,
+        rewinds,
+        worktrees,
+    )
     from orchestrator.verbs.read import conversation, listing, replay, search
     from orchestrator.verbs.run import (
         approvals,

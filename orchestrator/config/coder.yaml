@@ -12,13 +12,16 @@ agents:
       it printed, and say so if you could not check something.
       For work of more than a few steps, keep a todo list.
       When a question means reading many files, give it to the explorer, so that your context stays small.
+      When a job has parts that are independent, and each is more than a few edits, give each to a worker with
+      a short name, all in one reply. Read each report, take its work in with `merge_work`, and run the tests.
+      To ask one thing of many items, write them to a file and use `map_agents` with the explorer.
       Ask before anything that is hard to take back, such as a push or the removal of data.
       Keep answers short, and name places as path:line.
     add_date: true
     add_environment_info: true
     add_prompt_files: [AGENTS.md, CLAUDE.md]
     skills: true
-    sub_agents: [explorer]
+    sub_agents: [explorer, worker]
     toolsets:
       - type: filesystem
       - type: shell
@@ -26,6 +29,8 @@ agents:
       - type: todo
       - type: fetch
         sandboxed: true
+      - type: map
+      - type: background_agents
 
   explorer:
     model: auto
@@ -38,6 +43,22 @@ agents:
     toolsets:
       - type: filesystem
         readonly: true
+
+  worker:
+    model: auto
+    description: Makes one change in a git worktree of its own, and tests it. It needs a git repository
+    instruction: |
+      Do the one task that you were given, in the current folder. Others work on other parts at the same time.
+      Read the code that you change, follow its conventions, and change nothing else.
+      Run the tests that cover your change, and do not weaken or delete a test to make it pass.
+      Report what you changed, what you ran and what it printed. If you could not finish, say why.
+    worktree: true
+    add_environment_info: true
+    add_prompt_files: [AGENTS.md, CLAUDE.md]
+    skills: true
+    toolsets:
+      - type: filesystem
+      - type: shell
 
 runtime:
   sandbox: true

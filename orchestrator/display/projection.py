@@ -159,7 +159,7 @@ class Projection:
                 self._todos[note.key] = note
                 yield d.TodosChanged(tuple(each for each in self._todos.values() if each.status != "deleted"))
             case e.ChildStarted():
-                yield d.SubAgentStarted(event.child, event.agent)
+                yield d.SubAgentStarted(event.child, event.called)
             case e.FilesChanged():
                 warnings = event.problem, overwritten_warning(event.overwritten, session)
                 rows.extend(Marker("warning", it) for it in warnings if it)

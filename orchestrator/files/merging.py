@@ -10,6 +10,7 @@ from orchestrator.files.repository import GIT_SECONDS, Repository, finish
 from orchestrator.model.changes import Change, Changes, Version
 
 _LABELS = ("-L", "already there", "-L", "before both", "-L", "this work")
+MARKER = f"<<<<<<< {_LABELS[1]}"
 
 
 class Carried(NamedTuple):

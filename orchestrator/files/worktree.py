@@ -1,4 +1,4 @@
-"""Creates, diffs and removes a sub-agent's git worktree, without touching the parent's files or branches."""
+"""Creates, reads and removes a session's git worktree, without touching the user's files or branches."""
 
 import asyncio
 import os
@@ -8,17 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.files import shared_dependencies
+from orchestrator.files.trees import Trees
 from orchestrator.model.errors import SegueError
+from orchestrator.model.work import Work
 from orchestrator.system.process import run_program
 
 GIT_SECONDS = 600
 INCLUDE = ".worktreeinclude"
-DIFF_LIMIT = 100_000_000
+SETUP = ".worktreesetup"
+"""A script that prepares each new worktree. Without one, the project's dependencies are shared."""
 
 _BASE = "refs/worktree/segue-base"
 """Private to each worktree. It is written last, so it also says that the worktree is whole."""
 _OTHER_REPOSITORY = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}
-_IDENTITY = {
+IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Segue"), ("EMAIL", "segue@localhost"))
@@ -39,7 +43,7 @@ async def create(
     What `adjust` does in the place of `cwd` is part of the start.
     """
     try:
-        top = await _top(cwd, env)
+        top = await top_of(cwd, env)
     except SegueError as error:
         raise SegueError(
             f"A worktree needs a git repository at {cwd}. Run `git init` there, or turn `worktree` off. "
@@ -48,21 +52,30 @@ async def create(
     target = target.absolute()
     inside = target / cwd.resolve().relative_to(top)
     begun = (target / ".git").is_file()
-    if not (begun and await _commit(target, env, _BASE)):
+    if not (begun and await commit_named(target, env, _BASE)):
         if begun:
-            await _git(top, env, "worktree", "remove", "--force", "--force", str(target))
-        parent = ["-p", head] if (head := await _commit(top, env, "HEAD")) else []
+            await git(top, env, "worktree", "remove", "--force", "--force", str(target))
+        parent = ["-p", head] if (head := await commit_named(top, env, "HEAD")) else []
         base = await _start(top, env, parent)
-        await _git(top, env, "worktree", "add", "--force", "--force", "--detach", str(target), base)
+        await git(top, env, "worktree", "add", "--force", "--force", "--detach", str(target), base)
         await _copy_submodules(top, target, env)
         if adjust:
             inside.mkdir(parents=True, exist_ok=True)
             adjust(inside)
-            await _git(target, env, "reset", "--quiet", base := await _start(target, env, parent))
+            await git(target, env, "reset", "--quiet", base := await _start(target, env, parent))
         if await _inner_repositories(target, env):
             base = await _start(target, env, parent, flat=True)
         await _copy_extras(top, target, env, extras)
-        await _git(target, env, "update-ref", _BASE, base)
+        if not (target / SETUP).is_file():
+            listed = await git(top, env, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+            # A folder that ignores all of itself, as a virtual environment may, is listed by its contents.
+            paths = {
+                it[:-1] if it[-1] == "/" else it.removesuffix("/pyvenv.cfg")
+                for it in listed.split("\0")
+                if it
+            }
+            await asyncio.to_thread(shared_dependencies.share, top, target, sorted(paths))
+        await git(target, env, "update-ref", _BASE, base)
     inside.mkdir(parents=True, exist_ok=True)  # Git keeps no empty directory.
     return inside
 
@@ -70,7 +83,7 @@ async def create(
 async def _copy_extras(top: Path, target: Path, env: Mapping[str, str], extras: Sequence[str]) -> None:
     patterns = [f"--exclude={pattern}" for pattern in extras]
     patterns += [f"--exclude-from={INCLUDE}"] if (top / INCLUDE).is_file() else []
-    listed = await _git(top, env, "ls-files", "-z", "--others", "--ignored", *patterns) if patterns else ""
+    listed = await git(top, env, "ls-files", "-z", "--others", "--ignored", *patterns) if patterns else ""
     await _copy(top, target, listed)
 
 
@@ -81,32 +94,57 @@ async def _copy(top: Path, target: Path, listed: str) -> None:
             await asyncio.to_thread(shutil.copy2, top / name, target / name, follow_symlinks=False)
 
 
-async def diff(cwd: Path, env: Mapping[str, str]) -> bytes:
-    """Every change since `create`, committed or not, for `git apply` at the top of the repository."""
+async def work_in(cwd: Path, env: Mapping[str, str], earlier: Work | None = None) -> Work:
+    """Every change since `create`, committed or not, but for what the check of the `earlier` work left.
+
+    If the worktree has been removed, that is the earlier work.
+    """
+    if not cwd.is_dir():
+        if earlier is None:
+            raise SegueError(f"Its worktree, {cwd}, is not there any more.")
+        return earlier
     top = await _own_top(cwd, env)
-    tree = await _snapshot(top, env, flat=True)
-    with tempfile.TemporaryDirectory() as folder:
-        patch = Path(folder, "patch")
-        options = ("--patch", "--binary", "--ignore-submodules", f"--output={patch}")
-        await _git(top, env, "diff-tree", *options, _BASE, tree)
-        if patch.stat().st_size > DIFF_LIMIT:
-            raise SegueError(f"The changes are larger than {DIFF_LIMIT:,} bytes. Take them from {top}.")
-        return patch.read_bytes()
+    base, tree = await git(top, env, "rev-parse", f"{_BASE}^{{tree}}"), await snapshot(top, env, flat=True)
+    if earlier and earlier.base == base and earlier.after_check not in ("", earlier.tree):
+        trees = Trees.at(top)
+        if trees.has(earlier.tree, earlier.after_check):
+            own = await asyncio.to_thread(trees.merge, earlier.after_check, earlier.tree, tree)
+            return Work(base=base, tree=own.tree, after_check=tree)
+    return Work(base=base, tree=tree)
+
+
+async def checked(cwd: Path, env: Mapping[str, str], work: Work) -> Work:
+    """Notes what a check has just left in the worktree."""
+    return work.model_copy(update={"after_check": await snapshot(await _own_top(cwd, env), env, flat=True)})
+
+
+async def rebase(cwd: Path, env: Mapping[str, str], work: Work, parent: str) -> None:
+    """Makes the worktree hold `work`, as uncommitted changes. `parent` is the commit to put its base on."""
+    top = await _own_top(cwd, env)
+    base = await _commit_tree(top, env, work.base, ["-p", parent] if parent else [])
+    await git(top, env, "add", "--all")
+    await git(top, env, "read-tree", "--reset", "-u", work.tree)
+    await git(top, env, "read-tree", "--reset", base)
+    await git(top, env, "update-ref", "--no-deref", "HEAD", base)
+    await git(top, env, "update-ref", _BASE, base)
 
 
 async def remove(cwd: Path, env: Mapping[str, str]) -> None:
     """Delete the worktree that holds `cwd`, if it is still there."""
     if cwd.exists():
         top = await _own_top(cwd, env)
-        await _git(top, env, "worktree", "remove", "--force", "--force", str(top))
+        await git(top, env, "worktree", "remove", "--force", "--force", str(top))
 
 
 async def _start(top: Path, env: Mapping[str, str], parent: list[str], flat: bool = False) -> str:
-    tree = await _snapshot(top, env, flat)
-    return await _git(top, {**env, **_IDENTITY}, "commit-tree", tree, *parent, "-m", "Start a worktree")
+    return await _commit_tree(top, env, await snapshot(top, env, flat), parent)
 
 
-async def _git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path | None = None) -> str:
+async def _commit_tree(top: Path, env: Mapping[str, str], tree: str, parent: list[str]) -> str:
+    return await git(top, {**env, **IDENTITY}, "commit-tree", tree, *parent, "-m", "Start a worktree")
+
+
+async def git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path | None = None) -> str:
     env = {name: value for name, value in env.items() if name not in _OTHER_REPOSITORY}
     if index:
         env["GIT_INDEX_FILE"] = str(index)
@@ -121,47 +159,47 @@ async def _git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path |
     return ran.text.removesuffix("\n")
 
 
-async def _top(cwd: Path, env: Mapping[str, str]) -> Path:
-    return (cwd / await _git(cwd, env, "rev-parse", "--show-toplevel")).resolve()
+async def top_of(cwd: Path, env: Mapping[str, str]) -> Path:
+    return (cwd / await git(cwd, env, "rev-parse", "--show-toplevel")).resolve()
 
 
 async def _own_top(cwd: Path, env: Mapping[str, str]) -> Path:
-    top = await _top(cwd, env)
-    if not await _commit(top, env, _BASE):
+    top = await top_of(cwd, env)
+    if not await commit_named(top, env, _BASE):
         raise SegueError(f"{top} is not a worktree that Segue made.")
     return top
 
 
-async def _commit(top: Path, env: Mapping[str, str], name: str) -> str:
+async def commit_named(top: Path, env: Mapping[str, str], name: str) -> str:
     """Returns the commit that a name stands for, or an empty string."""
-    return await _git(top, env, "rev-list", "--ignore-missing", "--max-count=1", name, "--")
+    return await git(top, env, "rev-list", "--ignore-missing", "--max-count=1", name, "--")
 
 
-async def _snapshot(top: Path, env: Mapping[str, str], flat: bool = False) -> str:
+async def snapshot(top: Path, env: Mapping[str, str], flat: bool = False) -> str:
     """A tree of the files as they are, staged in a copy of the index.
 
     `flat`: with the files of submodules and other inner repositories as plain files.
     """
-    real = top / await _git(top, env, "rev-parse", "--git-path", "index")
+    real = top / await git(top, env, "rev-parse", "--git-path", "index")
     with tempfile.TemporaryDirectory() as folder:
         index = Path(folder, "index")
         with suppress(FileNotFoundError):
             shutil.copy2(real, index)
         while flat and (inner := await _inner_repositories(top, env, index)):
             # Git enters one only if the index has a file under it. `add` then finds that this one is missing.
-            empty = await _git(top, env, "hash-object", "-w", os.devnull)
+            empty = await git(top, env, "hash-object", "-w", os.devnull)
             for path in inner:
                 stand_in = f"100644,{empty},{path}/.segue-entered"
-                await _git(
+                await git(
                     top, env, "update-index", "--add", "--replace", "--cacheinfo", stand_in, index=index
                 )
-        await _git(top, env, "add", "--all", index=index)
-        return await _git(top, env, "write-tree", index=index)
+        await git(top, env, "add", "--all", index=index)
+        return await git(top, env, "write-tree", index=index)
 
 
 async def _inner_repositories(top: Path, env: Mapping[str, str], index: Path | None = None) -> list[str]:
-    staged = await _git(top, env, "ls-files", "-z", "--stage", index=index)
-    others = await _git(top, env, "ls-files", "-z", "--others", "--exclude-standard", index=index)
+    staged = await git(top, env, "ls-files", "-z", "--stage", index=index)
+    others = await git(top, env, "ls-files", "-z", "--others", "--exclude-standard", index=index)
     links = [line.partition("\t")[2] for line in staged.split("\0") if line.startswith("160000 ")]
     return [*links, *(path[:-1] for path in others.split("\0") if path.endswith("/"))]
 
@@ -170,7 +208,7 @@ async def _copy_submodules(top: Path, target: Path, env: Mapping[str, str]) -> N
     """Copies submodules as plain files, since a new worktree has only their empty folders."""
     for inner in await _inner_repositories(top, env):
         if (top / inner / ".git").exists():
-            files = await _git(
+            files = await git(
                 top / inner, env, "ls-files", "-z", "--cached", "--others", "--exclude-standard"
             )
             await _copy(top / inner, target / inner, files)

@@ -71,6 +71,9 @@ class Info:
     session: str
     title: str = ""
     agent: str = ""
+    name: str = ""
+    """What tells a sub-agent from its parent's others."""
+    worktree: bool = False
     parent: str | None = None
     batch: str | None = None
     owner: str | None = None
@@ -87,6 +90,7 @@ class Info:
     approvals: list[ListedApproval] = field(default_factory=list)
     yolo: bool = False
     """Tools run without approval, for the session or this turn."""
+    plan_mode: bool = False
     sandbox: bool = False
     redacts: bool = False
     """Credentials are redacted from the user's messages."""
@@ -101,6 +105,8 @@ class Info:
     unreported: list[str] = field(default_factory=list)
     """Its sub-agents that are still on their task."""
     awaits: list[str] = field(default_factory=list)
+    map: str | None = None
+    """The batch of the `map_agents` call that it waits for."""
     model: str | None = None
     key: str | None = None
     key_variables: list[str] | None = None
@@ -125,6 +131,10 @@ class Info:
     due: bool = False
     """It has pending work or commands, whatever `status` says."""
     parked: bool = False
+
+    @property
+    def called(self) -> str:
+        return self.name or self.agent
 
     @property
     def waits_for_own_keys(self) -> bool:

@@ -104,6 +104,10 @@ class Place:
     """The `run` token that started the session. With `owner`, it says whose its shared notes are."""
     owner: Callable[[], Mapping[str, str]] = dict
     """Returns the session's labels, and the keys of the turn's `caller` that those lack."""
+    merge: "Callable[[Place, str, bool, Callable[[Path], object]], Awaitable[Output]] | None" = None
+    """Takes in a sub-agent's work, given its name, whether to mark conflicts, and a check of each path."""
+    map_results: "Callable[[], Awaitable[MapResults | None]] | None" = None
+    """Returns the results of the map that the running call has waited for."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,27 @@ class Output:
     """Deferred tools to offer from the next request on."""
     seen: Mapping[str, str] = field(default_factory=dict)
     """The digest of each file that the agent was shown, by real path."""
+
+
+@dataclass(frozen=True)
+class MapJob:
+    """One prompt that an agent is to be run with, for each of many items."""
+
+    agent: str
+    prompt: str
+    items: Sequence[str]
+    schema: str
+    """JSON. Empty if the results are text."""
+    concurrency: int
+
+
+@dataclass(frozen=True)
+class MapResults:
+    rows: Sequence[Mapping[str, object]]
+    """In the items' order. Each has `item`, and either `output` or `error`."""
+    reused: int
+    cost: float | None
+    """Of all the items, reused ones too."""
 
 
 Run = Callable[[Arguments], Awaitable[Output]]
@@ -169,6 +194,8 @@ class Tool:
     """Returns the files that a call writes, if its arguments name them."""
     preview: Callable[[Arguments], str | None] | None = None
     """Returns what a call would do to a file, as a diff. It blocks."""
+    map_job: Callable[[Arguments], MapJob] | None = None
+    """Returns the batch that must have run before `run` is called. It blocks."""
     confined: bool = False
     """It acts only through `launch` and `locate`, so a sandbox contains all that it does."""
     asks_for_hosts: bool = False

@@ -246,6 +246,16 @@ class Archive:
         reader = self.open()
         return [info_of(listed) for listed in reader.rows_for_attention()] if reader else []
 
+    def awaited(self, info: Info) -> list[str]:
+        """Returns the sub-agents that a session waits for, and its map's tasks that wait themselves."""
+        tasks = []
+        for each in self.waiting() if info.map else ():
+            task = each
+            while task.parent and task.parent != info.session:
+                task = self.info(task.parent)
+            tasks += [task.session] if task.batch == info.map else []
+        return [*info.awaits, *dict.fromkeys(tasks)]
+
     def lineage(self) -> "Lineage":
         from orchestrator.session.fold import Lineage
 

@@ -49,6 +49,10 @@ def session_steps(archive: Archive, session: str) -> SessionSteps:
     family = [archive.state(session)]
     for state in family:
         family += map(archive.state, state.family.children)
+        tasks = (
+            it.stream for it in archive.reader.rows_under(state.id) if it.stream not in state.family.children
+        )
+        family += (archive.state(it) for it in tasks if archive.reader.last_of(it, "checkpoint_taken"))
     above = family[:1]
     while parent := above[-1].setup.parent:
         above.append(archive.state(parent))

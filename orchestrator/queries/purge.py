@@ -43,11 +43,12 @@ def perform(
             purged, now = set(sessions), plan(writer, sessions[0], cascade=True).sessions
             if others := [each for each in now if each not in purged]:
                 raise BadInput(f"{named(others)} began to depend on {sessions[0]} just now. Run purge again.")
-        rows = filter(None, map(writer.listing_row, purged))
-        for batch in filter(None, {Info.of(row).batch for row in rows}):
+        tasks = [it for row in map(writer.listing_row, purged) if row and (it := Info.of(row)).batch]
+        maps = {it.batch for it in tasks if it.batch and it.parent in purged}
+        for batch in filter(None, {it.batch for it in tasks} - maps):
             _forget_tasks(writer, batch, purged)
         _forget_titles(writer, purged)
-        writer.erase(purged)
+        writer.erase(purged | maps)
     if not (gone := [each for each in sessions if each in purged or not writer.listing_row(each)]):
         return 0
     try:

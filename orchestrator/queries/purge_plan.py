@@ -69,7 +69,8 @@ class _Graph:
         listener = info.parent or (None if ending_tasks else info.batch)
         if not listener or listener in purged:
             return None
-        if info.status == "waiting" or session in self.info(listener).awaits:
+        mapping = info.parent and info.batch and self.info(listener).map == info.batch
+        if info.status == "waiting" or mapping or session in self.info(listener).awaits:
             return f"{listener} is waiting for {session}. End that {stop}"
         return None
 

@@ -12,6 +12,12 @@ from orchestrator.transcripts.contract import Marker
 
 Row = Item | Marker
 _MOVED = {"fork": "Forked", "merge": "Merged", "transfer": "Transferred"}
+_LANDINGS = {
+    "landed": "The work has landed.",
+    "held": "The work is held.",
+    "sent_back": "The work goes back to the agent.",
+    "undone": "The landing was undone.",
+}
 _REWRITTEN = {"compaction": "Compacted", "trim": "Trimmed", "clean": "Cleaned"}
 
 
@@ -65,6 +71,11 @@ def marker(event: e.Event) -> Marker | None:
             | e.RewindStarted()
             | e.RewindPlanned()
             | e.RewindFailed()
+            | e.MapFinished()
+            | e.WorkMerged()
+            | e.LandingStarted()
+            | e.WorkRebased()
+            | e.LandingPlanned()
             | e.TurnResumed()
             | e.TurnClosing()
         ):
@@ -84,10 +95,19 @@ def marker(event: e.Event) -> Marker | None:
                 f"Undid the last rewind: {what}." if event.undo else f"Took {what} back to event {event.to}."
             )
             return Marker("rewind", text)
+        case e.MapStarted():
+            new = event.count - event.reused
+            return Marker("map", f"Running {new:,} items as {event.batch}, and reusing {event.reused:,}.")
+        case e.CheckRan():
+            return Marker("check", "The check passed.") if event.passed else None
+        case e.WorkReviewed():
+            return Marker("review", f"The work was {event.verdict}.")
+        case e.LandingEnded():
+            return Marker("landing", f"{_LANDINGS[event.outcome]} {event.reason}".strip())
         case e.ContextAdopted():
             return Marker(event.move, f"{_MOVED[event.move]} from {event.source} at event {event.at}.")
         case e.ChildStarted():
-            return Marker("sub-agent", f"Started {event.agent} as session {event.child}.")
+            return Marker("sub-agent", f"Started {event.called} as session {event.child}.")
         case e.SessionChanged() if event.agent:
             return Marker("agent", f"The agent is now {event.agent}.")
         case e.SessionChanged() if event.choice is not None:

@@ -4,11 +4,12 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.config.keys import Keys
-from orchestrator.files import env_history
+from orchestrator.files import env_history, shared_dependencies
 from orchestrator.files.overwritten import Sweeper
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
@@ -19,8 +20,10 @@ from orchestrator.model.ports import Host, Ticket
 from orchestrator.model.statuses import Need
 from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Output, Place, Verdict
+from orchestrator.runtime import workers
 from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.runtime.journal import Journal
+from orchestrator.runtime.map_results import map_results
 from orchestrator.runtime.network_approval import SandboxedCommand
 from orchestrator.runtime.provider import LiveProvider
 from orchestrator.runtime.request_bodies import RequestBodies
@@ -98,7 +101,13 @@ class ActiveSession:
     @property
     def tagged_env(self) -> Mapping[str, str]:
         """Tags the session's processes, so that they cannot approve calls."""
-        return {**self.env, MARK: self.state.id}
+        state = self.state
+        own = (
+            shared_dependencies.environment(self.env, state.came_from, state.setup.cwd)
+            if state.in_worktree
+            else {}
+        )
+        return {**self.env, **own, MARK: state.id}
 
     @property
     def keys(self) -> Keys:
@@ -131,6 +140,8 @@ class ActiveSession:
             logins=logins,
             secrets=lambda: self.keys,
             owner=lambda: self.state.binding.caller | self.state.setup.labels,
+            merge=partial(workers.merge, self.journal, self.repository),
+            map_results=partial(map_results, self.journal),
         )
 
     @property
@@ -172,10 +183,11 @@ class ActiveSession:
                 or self.running
                 or toolbox.place.env == env
             ):
-                toolbox.yolo = state.yolo
+                toolbox.yolo, toolbox.plan_mode = state.yolo, setup.plan_mode
                 return toolbox
             await self.close()
         self._toolbox = basis, await self._new_toolbox()
+        self._toolbox[1].plan_mode = setup.plan_mode
         return self._toolbox[1]
 
     async def _new_toolbox(self) -> Toolbox:
@@ -190,7 +202,8 @@ class ActiveSession:
         if not (self.state.confined and (team := self.state.setup.team)):
             return None
         place, limits = self.place, (team.network_allowlist, team.writable_paths)
-        return Confinement(place.cwd, place.scratch / "tmp", self.home, self.env, *limits)
+        shared = shared_dependencies.sources(self.state.came_from) if self.state.in_worktree else []
+        return Confinement(place.cwd, place.scratch / "tmp", self.home, self.env, *limits, shared)
 
     async def remove_temporary_files(self) -> None:
         if self.sandbox:

@@ -11,6 +11,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.remote import Declined, WantsApproval
 from orchestrator.model.tools import Output, Verdict
+from orchestrator.runtime import maps
 from orchestrator.runtime.active import ActiveSession, AfterCommit, scrubbed
 from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
 from orchestrator.runtime.live_output import LiveOutput
@@ -66,6 +67,8 @@ async def answer_calls(active: ActiveSession) -> AfterCommit | None:
     ready, unless_recorded = await _screen(active, toolbox, group)
     if ready and first.call.name in own:
         await _answer_own(active, ready[0], own[first.call.name])
+    elif ready and toolbox.maps(ready[0]) and not first.map and await maps.start(active, toolbox, ready[0]):
+        return None
     elif ready and await _take_checkpoint(active, toolbox, ready, unless_recorded):
         here = []
         for call in ready:
@@ -113,6 +116,8 @@ async def _screen(
             verdict, active.screened = active.screened[1], None
         elif pending.stage == "new":
             verdict = await toolbox.screen(call)
+            if toolbox.maps(call):
+                verdict = await maps.screened(active, toolbox, _as_screened(call, verdict), verdict)
             if verdict.decision == "ask" and not is_allowed(active.state, verdict):
                 verdict = await toolbox.before_asking(call, verdict)
             verdict = upgrade.screened(active.state, pending, verdict)
@@ -122,18 +127,19 @@ async def _screen(
             else:
                 await _deny_or_ask(active, call, verdict)
             break
-        ready.append(
-            call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
-        )
+        ready.append(_as_screened(call, verdict))
         if verdict.unless_recorded and not is_allowed(active.state, verdict.unless_recorded):
             unless_recorded[call.id] = verdict.unless_recorded
     return ready, unless_recorded
 
 
+def _as_screened(call: Call, verdict: Verdict) -> Call:
+    return call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+
+
 async def _deny_or_ask(active: ActiveSession, call: Call, verdict: Verdict) -> None:
     active.keys.refresh()
-    asked = call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
-    verdict = replace(verdict, runs_in=(await active.toolbox()).runs_in(asked))
+    verdict = replace(verdict, runs_in=(await active.toolbox()).runs_in(_as_screened(call, verdict)))
     active.report(o.CallNotAllowed(call, scrubbed(active, verdict)))
     if active.state.approvals:
         await active.hook("on_user_input")

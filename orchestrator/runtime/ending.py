@@ -1,24 +1,20 @@
 """This module finishes a turn: it collects the worktree's patch, and runs the task's check and last hooks."""
 
 import asyncio
-from contextlib import nullcontext
 from functools import partial
 
-from orchestrator.files import git_folders, worktree
+from orchestrator.files import worktree
 from orchestrator.files.clean_patch import LEFT_OUT, cleaned
-from orchestrator.files.repository import Repository
+from orchestrator.files.trees import Trees
 from orchestrator.model.errors import SegueError
+from orchestrator.model.work import Work
+from orchestrator.runtime import checks
 from orchestrator.runtime.active import ActiveSession, AfterCommit
-from orchestrator.runtime.checkpoints import record_background
+from orchestrator.runtime.checkpoints import after_writing, before_writing, record_background
 from orchestrator.session import outcomes as o
 from orchestrator.session.ending import ending, last_hooks
 from orchestrator.session.events import TurnClosing
 from orchestrator.session.rewinding import named
-from orchestrator.system.process import shell_argv
-from orchestrator.tools import launch
-
-_CHECK_SECONDS = 600
-_CHECK_SHOWN = 600
 
 
 async def finish_turn(active: ActiveSession) -> AfterCommit | None:
@@ -34,13 +30,19 @@ async def finish_turn(active: ActiveSession) -> AfterCommit | None:
 
 
 async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
-    state, patch, patch_file = active.state, b"", ""
+    state, place, patch, work = active.state, active.place, b"", None
     try:
-        # The patch is taken first, so that it excludes files that the check creates.
+        # The work is read first, so that it excludes files that the check creates.
         if state.in_worktree:
-            patch, patch_file = await _changes(active)
+            work = await worktree.work_in(place.cwd, place.env, state.work.latest)
+            patch = await asyncio.to_thread(_patch, active, work)
         if check:
-            how = await _check(active, check) or how
+            failed = await _check(active, check)
+            work = work and await worktree.checked(place.cwd, place.env, work)
+            active.report(o.CheckFinished(failed.told("It", to_model=True) if failed else "", work))
+            if not ending(state):
+                return
+            how = o.Ending("failed", failed.told("The check")) if failed else how
     except (SegueError, OSError) as error:
         how = o.Ending("failed", f"{how.reason} {error}".strip())
     how = how._replace(reason=active.keys.scrub(how.reason))
@@ -49,35 +51,22 @@ async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
     for hook in hooks:
         await active.hook(hook, None, **({"reason": how.outcome} if hook == "session_end" else {}))
     await active.remove_temporary_files()
-    active.report(o.TurnFinished(how, patch, patch_file))
+    active.report(o.TurnFinished(how, patch, work))
 
 
-async def _changes(active: ActiveSession) -> tuple[bytes, str]:
-    """Returns the worktree's patch. A sub-agent also saves it as a file, for its parent to apply."""
-    place = active.place
-    found = await worktree.diff(place.cwd, place.env)
-    git = git_folders.find(place.cwd)
-    repository = Repository(git.own if git else place.cwd)
-    patch, left_out, _ = await asyncio.to_thread(cleaned, found, active.keys, repository)
-    if left_out:  # `git apply` skips text before the first file.
-        patch = f"{LEFT_OUT.format(named(left_out))}\n".encode() + patch
-    if not (patch and active.state.setup.parent):
-        return patch, ""
-    place.scratch.mkdir(parents=True, exist_ok=True)
-    file = place.scratch / "changes.patch"
-    await asyncio.to_thread(file.write_bytes, patch)
-    return patch, str(file)
+def _patch(active: ActiveSession, work: Work) -> bytes:
+    trees = Trees.at(active.place.cwd)
+    patch, left_out, _ = cleaned(trees.patch(work.base, work.tree), active.keys, trees)
+    # `git apply` skips text before the first file.
+    return f"{LEFT_OUT.format(named(left_out))}\n".encode() + patch if left_out else patch
 
 
-async def _check(active: ActiveSession, command: str) -> o.Ending | None:
-    place, seconds = active.place, active.state.setup.timeout or _CHECK_SECONDS
-    if active.state.confined:  # The check runs code that the agent wrote.
-        place = (await active.toolbox()).place
-    async with place.sandbox.guarding() if place.sandbox else nullcontext():
-        ran = await launch.run(place, shell_argv(command), env=launch.inherited(place), timeout=seconds)
-    if ran.timed_out:
-        return o.Ending("failed", f"The check did not end within {seconds:g} s.")
-    if ran.status:
-        said = active.keys.scrub(ran.text).strip()[-_CHECK_SHOWN:]
-        return o.Ending("failed", f"The check exited with status {ran.status}. {said}".strip())
-    return None
+async def _check(active: ActiveSession, command: str) -> checks.Failed | None:
+    """In the user's own directory, what a check writes can be taken back too."""
+    if not active.state.in_worktree:
+        await before_writing(active)
+        await active.journal.commit()
+    failed = await checks.run(active, command)
+    if active.state.files.open:
+        await after_writing(active)
+    return failed

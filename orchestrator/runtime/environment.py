@@ -97,4 +97,4 @@ def _needs_keys(effect: Effect, state: State) -> bool:
         return bool(state.compaction and state.compaction.started.use_model)
     if effect == "end":
         return bool(state.turn and not state.turn.closing and (state.setup.check or state.agent.hooks))
-    return effect not in ("program", "validate", "checkpoint", "rewind", "wait_for_summary")
+    return effect not in ("program", "validate", "checkpoint", "rewind", "land", "wait_for_summary")

@@ -9,6 +9,7 @@ from eventstore.records import Activation, InboxEntry, ListingRow, StoredEvent
 from orchestrator.model.errors import BadInput, rejected
 from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
+from orchestrator.runtime import batch_slots
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
 from orchestrator.session.binding import held_back
@@ -127,12 +128,13 @@ class Journal(Stream[Command]):
 
     def decide(self, given: Command | Outcome) -> list[Event]:
         assert self.state.seq == self.seq, "A decision failed after it had recorded something."
-        agent = self.state.setup.agent
+        agent, before = self.state.setup.agent, (bool(self.state.approvals), self.state.status == "waiting")
         draft = decide(self.state, given, Facts(time.time(), TOKENIZER, self._lineage.resolve))
         if agent and self.state.setup.team and self.state.agent.hooks:
             self.hook_backlog += [(event, agent) for event in draft.events]
         known = len(self.unsaved.events)
         draft.add_to(self.unsaved)
+        self.unsaved.envelopes += batch_slots.on_change(self.state, *before)
         self.quotes.note(self.unsaved.events[known:])
         return draft.events
 

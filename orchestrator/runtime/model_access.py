@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 
 from eventstore.records import Amount, BudgetRefusal
-from orchestrator.batch import events as batch
 from orchestrator.config.tuning import corrected, thinking_tokens
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
@@ -12,6 +11,7 @@ from orchestrator.model.ports import Ticket
 from orchestrator.model.team import Budget, ModelConfig
 from orchestrator.providers.price import worst_case
 from orchestrator.runtime.active import ActiveSession, Blocked
+from orchestrator.runtime.batch_slots import stepping_aside
 from orchestrator.session.draft import caps
 
 BUDGET_POLL = 0.25
@@ -90,19 +90,8 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -
             f"A cost cap cannot be enforced, because {facts.model.name} has no known price. "
             "Give the model a `cost` in the agent file, or cap tokens."
         )
-    _release_batch_slot(active, refusal.budget)
+    active.journal.unsaved.envelopes += stepping_aside(active.state, unless=refusal.budget)
     raise Blocked("budget", _explain(refusal, _need(facts, input_tokens), facts))
-
-
-def _release_batch_slot(active: ActiveSession, full: str) -> None:
-    """Frees the batch slot of a task whose own budget is used up, so that other tasks can run."""
-    state = active.state
-    for budget in state.budgets:
-        if budget.startswith(batch.PREFIX) and budget != full:
-            name, order = f"{state.id}:{state.seq}:aside", batch.SetAside(session=state.root)
-            active.journal.unsaved.envelopes.append(
-                batch.COMMANDS.envelope(name, budget.partition("/")[0], order)
-            )
 
 
 def _explain(refusal: BudgetRefusal, need: Amount, facts: ModelFacts) -> str:

@@ -31,6 +31,7 @@ from orchestrator.runtime.prompt import freeze
 from orchestrator.runtime.recorded import RecordedEvent, RecordedProvider, RecordedToolbox, Recording
 from orchestrator.runtime.runner import Runner
 from orchestrator.session import events as e
+from orchestrator.session import maps
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Command, Report
 from orchestrator.session.decide import Effect, decide, pending
@@ -253,9 +254,11 @@ class _Log(Journal):
             changes |= {"team": team} if given.team else {}
         if isinstance(given, e.SessionChanged):
             return given.model_copy(update=changes | ({} if given.cwd else {"cwd": None}))
+        changes |= {"team": maps.team_for(given, team)} if team and given.team else {}
         parent = self._playback.sessions.get(given.parent or "")
         if parent and parent.state.setup.team and (child := parent.state.family.children.get(self.name)):
             given = child_setup(parent.state, child.agent, child.task, child.link)
+            changes["name"] = child.name
         elif given.sandbox and given.team and given.team.sandbox:  # It was the agent file that asked for it.
             changes["sandbox"] = None
         return e.SessionStarted(setup=given.model_copy(update=changes | {"check": None, "timeout": None}))
@@ -305,4 +308,5 @@ def _is_bookkeeping(event: e.Event) -> bool:
     """Whether the event only says how a tool call was run, which depends on timing and on the machine."""
     starts = isinstance(event, e.ToolStarted) and not event.waits_for
     handing = isinstance(event, e.ProgramCalled | e.CallDelayed | e.ToolDeclined)
-    return starts or handing or isinstance(event, e.CheckpointTaken | e.FilesChanged)
+    files = isinstance(event, e.CheckpointTaken | e.FilesChanged | e.WorkMerged)
+    return starts or handing or files or isinstance(event, e.MapStarted | e.MapFinished)

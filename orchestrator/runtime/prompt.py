@@ -1,6 +1,7 @@
 """This module prepares a model request: it sets up the directory, and builds the system prompt and tools."""
 
 import datetime
+import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.tools import SANDBOX_NOTE, Offer
-from orchestrator.runtime import hooks
+from orchestrator.runtime import checks, hooks
 from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
@@ -24,7 +25,9 @@ from orchestrator.session import team
 from orchestrator.session.decide import pending
 from orchestrator.session.events import PromptFrozen, SessionChanged
 from orchestrator.session.listing import uses_directory
+from orchestrator.system.git_root import git_root
 from orchestrator.tools import surroundings
+from orchestrator.tools.workers import MERGE
 
 # In a smaller window, the definition of `recall` would cost more tokens than it saves.
 _RECALL_WINDOW = 4096
@@ -78,7 +81,8 @@ async def _tools_for_prompt(active: ActiveSession, facts: ModelFacts) -> tuple[P
     state = active.state
     if state.chosen.model.external:  # An external agent brings its own tools.
         return Prompt(facts=facts, system=""), Offer((), "")
-    offer, own = await (await active.toolbox()).open(state.prompting.added_tools), team.offered(state.agent)
+    added = (*state.prompting.added_tools, *[MERGE] * state.merges_work)
+    offer, own = await (await active.toolbox()).open(added), team.offered(state.agent)
     taken = {RECALL.name, *(tool.name for tool in own)}
     tools = [*(tool for tool in offer.tools if tool.name not in taken), *own]
     has_use = tools or state.conversation.undo_points or len(state.history) > len(state.view)
@@ -102,7 +106,22 @@ async def _enter_worktree(active: ActiveSession) -> AfterCommit:
     if verdict.decision != "allow":
         raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
     active.report(SessionChanged(cwd=str(cwd), worktree=True))
-    return AfterCommit(partial(_freeze_and_request, active))
+    return AfterCommit(partial(_prepare_worktree, active, place.scratch / "worktree" / worktree.SETUP))
+
+
+async def _prepare_worktree(active: ActiveSession, script: Path) -> AfterCommit | None:
+    """Runs the project's setup script, unless the agent's own commands would need approval."""
+    state, command = active.state, f"cd {shlex.quote(str(script.parent))} && sh {script.name}"
+    if script.is_file():
+        source = str(git_root(Path(state.came_from)))
+        if not (state.confined or state.yolo):
+            told = (
+                f"The project's tests need this to run first: SEGUE_SOURCE={shlex.quote(source)} sh {script}"
+            )
+            active.report(o.NoticeForModel(told))
+        elif failed := await checks.run(active, command, SEGUE_SOURCE=source):
+            active.report(o.NoticeForModel(failed.told(f"The project's setup, `{command}`,", to_model=True)))
+    return await _freeze_and_request(active)
 
 
 async def freeze(active: ActiveSession) -> None:

@@ -131,6 +131,9 @@ class RecordedToolbox(Toolbox):
     def for_program(self, call: Call) -> None:
         return None
 
+    def maps(self, call: Call) -> bool:
+        return False
+
     def parallel(self, call: Call) -> bool:
         return False
 

@@ -14,6 +14,7 @@ from orchestrator.runtime.ending import finish_turn
 from orchestrator.runtime.environment import Environment
 from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.hooks import run_backlog
+from orchestrator.runtime.landing import land
 from orchestrator.runtime.output import validate
 from orchestrator.runtime.prompt import lacks_directory, step
 from orchestrator.runtime.python_tools import receive, wait_for_program
@@ -33,6 +34,7 @@ EFFECTS: dict[Effect, Doing] = {
     "end": finish_turn,
     "checkpoint": after_writing,
     "rewind": rewind,
+    "land": land,
     "wait_for_summary": wait_for_summary,
 }
 _UNTIMED = ("end", "checkpoint", "wait_for_summary")

@@ -45,7 +45,7 @@ def may_reach(state: State, address: str) -> bool | None:
 def ask_about_host(draft: Draft, call: Call, address: str, jobs: Sequence[str]) -> None:
     where = ", a server on this machine (localhost)" if address.startswith("127.") else ""
     running = "; ".join(one_line(job, 200) for job in jobs)
-    who = f"This command, or a background job ({running})," if jobs else "The command has begun, and"
+    who = f"This command, or a background job ({running})," if jobs else "The call has begun, and"
     reason = f"{who} waits to reach {address}{where}. It stays in the sandbox."
     draft.record(e.ApprovalRequested(call=call.id, reason=reason, rule=_host_rule(address), host=address))
 

@@ -42,6 +42,7 @@ class Spawn(Record):
     agent: str
     task: str
     worktree: bool = False
+    name: str = ""
     fingerprint: Fingerprint | None = None
     """Of the sub-agent's keys, if they are not to be its parent's."""
     binding: Binding | None = None
@@ -51,7 +52,7 @@ class Spawn(Record):
 
 
 class Report(Record):
-    """Tells a parent or a batch how a session's first turn ended."""
+    """Tells a parent how a session's first turn ended, or a batch how any turn did."""
 
     child: str
     outcome: TurnOutcome
@@ -152,6 +153,14 @@ class Rewind(Record):
     """The session's last event when the rewind was requested."""
 
 
+class Land(Record):
+    landing: e.LandingStarted
+
+
+class Review(Record):
+    reviewed: e.WorkReviewed
+
+
 class Pin(Record):
     text: str
 
@@ -228,6 +237,8 @@ Command = (
     | Compact
     | Undo
     | Rewind
+    | Land
+    | Review
     | Pin
     | Unpin
     | UpdateSession

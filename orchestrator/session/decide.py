@@ -10,6 +10,8 @@ from orchestrator.session import (
     background_compaction,
     binding,
     compaction,
+    landing,
+    maps,
     output,
     pins,
     python_tools,
@@ -40,13 +42,22 @@ Effect = Literal[
     "follow",
     "checkpoint",
     "rewind",
+    "land",
     "wait_for_summary",
 ]
+
+_PLAN_MODE = {
+    True: "The user has turned plan mode on. Read, and then propose a plan. Tools that change "
+    "anything, and the shell, are refused until the user turns it off.",
+    False: "The user has turned plan mode off, so you may make changes again.",
+}
 
 
 def pending(state: State) -> Effect | None:
     if state.files.rewinding:
         return "rewind"
+    if state.work.landing:
+        return "land"
     owed = owed_work(state) or ("wait_for_summary" if state.requests.ahead else None)
     return "checkpoint" if state.files.open and owed not in ("follow", "program") else owed
 
@@ -99,7 +110,7 @@ def waits_for_own_keys(state: State) -> bool:
 
 def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Report):
-        return team.awaited(state, command.child)
+        return team.awaited(state, command.child) or bool(maps.finished_by(state, command))
     if isinstance(command, c.Resume):
         if command.fingerprint or waits_for_own_keys(state):
             return state.turn is not None
@@ -171,6 +182,10 @@ def _apply_outcome(draft: Draft, outcome: o.DecisionInput) -> None:
             lose_requests(draft, "The process ended while this call was open.")
         case o.EffectFailed():
             turn.effect_failed(draft, outcome)
+        case o.CheckFinished():
+            landing.checked(draft, outcome)
+        case o.LandingHeld():
+            landing.hold(draft, outcome)
         case o.TurnFinished():
             end(draft, *outcome)
         case _:
@@ -215,6 +230,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             )
         case c.Spawn():
             team.start_child(draft, link="spawn", **dict(command))
+        case c.Report() if call := maps.finished_by(state, command):
+            draft.record(e.MapFinished(call=call))
         case c.Report():
             team.receive(draft, command)
         case c.Interrupt():
@@ -252,6 +269,10 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             pins.undo_rewrite(draft)
         case c.Rewind():
             rewinding.start(draft, command)
+        case c.Land():
+            landing.start(draft, command)
+        case c.Review():
+            landing.review(draft, command)
         case c.Pin():
             pins.pin(draft, command.text)
         case c.Unpin():
@@ -261,6 +282,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             if known and (change.agent or state.setup.agent) not in known.agents:
                 raise BadInput(f"There is no such agent. The file has: {', '.join(known.agents)}.")
             draft.record(change)
+            if change.plan_mode is not None:
+                draft.notify(_PLAN_MODE[change.plan_mode])
         case c.SetCap():
             draft.record(e.CapChanged(pot=command.pot, budget=command.budget))
         case c.Adopt():

@@ -1,10 +1,9 @@
 """This module decides when and how a turn ends, and reports the result to the parent session or batch."""
 
-import shlex
-
 from orchestrator.model.answers import Failure
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output
+from orchestrator.model.work import Work
 from orchestrator.session import events as e
 from orchestrator.session.commands import Interrupt, Report
 from orchestrator.session.draft import Draft
@@ -72,18 +71,24 @@ def halt(draft: Draft, reason: str) -> None:
     lose_requests(draft, reason)
     if state.compaction:
         draft.record(e.CompactionFailed(reason=reason))
+    if state.work.landing and not state.work.landing.planned:  # One that has begun to write is finished.
+        draft.record(e.LandingEnded(outcome="held", reason=reason))
     for call in list(state.calls.values()):
         # An earlier try may have run, even if this one still waits for a slot or a predicate.
         tries = len(call.assignment.tries) if call.assignment else 0
         unbegun = bool(call.assignment and call.assignment.delay == "open" and tries == 1)
         if (call.stage == "running" and not unbegun) or call.held:
             text = UNKNOWN.format(f"the tool was stopped while it ran ({reason.rstrip('.')})")
+        elif call.map:
+            text = f"{reason} The items that were finished are kept, and the same call goes on from there."
         else:
             text = reason if call.waits_for else f"Not run. {reason}"
         finished = state.family.reports
         reports = [labelled(state, finished[child]) for child in call.waits_for if child in finished]
         abandoned = tries > 0 and not unbegun
         answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True), abandoned=abandoned)
+        if call.map and call.stage == "waiting":
+            draft.post(call.map.batch, Interrupt(reason=reason))
         for child in call.waits_for:
             if child not in finished:
                 draft.post(child, Interrupt(reason="Its parent was interrupted."))
@@ -112,19 +117,18 @@ def close(draft: Draft, how: Ending) -> None:
         end(draft, how)
 
 
-def end(draft: Draft, how: Ending, patch: bytes = b"", patch_file: str = "") -> None:
-    state = draft.state
-    listener = state.family.owes_report and (state.setup.parent or state.setup.batch)
+def end(draft: Draft, how: Ending, patch: bytes = b"", work: Work | None = None) -> None:
+    state, turn = draft.state, draft.state.turn
+    assert turn
+    listener = state.setup.batch or (state.family.owes_report and state.setup.parent)
     parts = [state.conversation.reply, how.reason]
-    if patch and state.setup.parent:
-        apply = f"`git apply {shlex.quote(patch_file)}` at the top of your repository applies them"
-        parts.append(f"Changes in its worktree, not yet in yours. {apply}:\n{patch.decode(errors='replace')}")
+    if patch and not state.setup.batch:
+        parts.append(f"Changes in its worktree, not yet in yours:\n{patch.decode(errors='replace')}")
     blob = draft.keep(patch) if patch else None
     typed = how.outcome == "done" and fits(state)
-    completed = state.turn.checked.completed if typed and state.turn and state.turn.checked else ""
-    draft.record(
-        e.TurnEnded(**how._asdict(), patch=blob, typed=typed, completed=completed, agent=state.setup.agent)
-    )
+    completed = turn.checked.completed if typed and turn.checked else ""
+    ended = e.TurnEnded(**how._asdict(), typed=typed, completed=completed, agent=state.setup.agent)
+    draft.record(ended.model_copy(update={"patch": blob, "work": work, "tries": turn.checks}))
     if listener:
         report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
         told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)

@@ -14,6 +14,7 @@ from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import Need, TurnOutcome
 from orchestrator.model.team import Budget, Choice, Permissions, Team
 from orchestrator.model.tools import Note, RunsIn
+from orchestrator.model.work import Work
 
 ChildLink = Literal["transfer", "background", "spawn"]
 MoveKind = Literal["fork", "merge", "transfer"]
@@ -27,7 +28,11 @@ class Setup(Record):
     team: Team | None = None
     """None in an imported session that has no agent yet."""
     agent: str = ""
+    name: str = ""
+    """What tells a sub-agent from its parent's others."""
     yolo: bool = False
+    plan_mode: bool = False
+    """The agent may only read."""
     parent: str | None = None
     root: str | None = None
     depth: int = 0
@@ -42,6 +47,8 @@ class Setup(Record):
     """Patterns of ignored files to copy into the worktree."""
     check: str | None = None
     """A command that must succeed for the task to count as done."""
+    tries: int = 0
+    """How often in a turn the output of a check that failed goes back to the agent."""
     timeout: float | None = None
     requests_per_minute: float | None = None
     share: int = 1
@@ -75,6 +82,7 @@ class SessionChanged(Record):
     team: Team | None = None
     agent: str | None = None
     yolo: bool | None = None
+    plan_mode: bool | None = None
     choice: int | None = None
     """Which of the agent's models to use: 0, or a fallback."""
     worktree: bool = False
@@ -319,12 +327,36 @@ class ChildStarted(Record):
     agent: str
     task: str
     link: ChildLink
+    name: str = ""
+    worktree: bool = False
+
+    @property
+    def called(self) -> str:
+        return self.name or self.agent
 
 
 class ChildFinished(Record):
     child: str
     outcome: TurnOutcome
     report: str
+
+
+class MapStarted(Record):
+    """The call waits for a batch that the session owns."""
+
+    call: str
+    batch: str
+    items: str
+    """The blob that lists each item with its task's id, in order."""
+    count: int
+    reused: int = 0
+    arguments: str | None = None
+
+
+class MapFinished(Record):
+    """The batch has ended, so the call can collect its results."""
+
+    call: str
 
 
 class CompactionStarted(Record):
@@ -500,6 +532,62 @@ class Rewound(Record):
     left: tuple[str, ...] = ()
 
 
+class CheckRan(Record):
+    passed: bool
+    work: Work | None = None
+    """In a worktree, what it ran on."""
+    again: bool = False
+    """It failed, and the turn goes on."""
+
+
+class WorkMerged(Record):
+    """The agent took a sub-agent's work into its own directory."""
+
+    child: str
+    work: Work
+
+
+class WorkReviewed(Record):
+    """The user's verdict on the work in the worktree. It holds until the next turn ends."""
+
+    verdict: Literal["accepted", "rejected"]
+
+
+class LandingStarted(Record):
+    """The work in the worktree is to go into the directory that it came from."""
+
+    branch: str = ""
+    """A commit is made there, and the working tree stays as it is."""
+    checks: tuple[str, ...] = ()
+    resolve: bool = False
+    """What cannot land goes back to the agent."""
+    undo: bool = False
+
+
+class WorkRebased(Record):
+    """The worktree is to hold the destination's files, with the work merged in."""
+
+    work: Work
+    was: str
+    """Its tree before."""
+
+
+class LandingPlanned(Record):
+    work: Work
+    changes: str | None = None
+    """The blob with every change to the working tree."""
+    old: str = ""
+    new: str = ""
+    """The branch's commit before and after. Empty where there is no such branch."""
+
+
+class LandingEnded(Record):
+    outcome: Literal["landed", "held", "sent_back", "undone"]
+    reason: str = ""
+    work: Work | None = None
+    """The work as a check left it."""
+
+
 class TurnPaused(Record):
     need: Need
     reason: str
@@ -532,6 +620,9 @@ class TurnEnded(Record):
     completed: str = ""
     """That JSON with the defaults that its program made, if it made any."""
     agent: str = ""
+    work: Work | None = None
+    tries: int = 0
+    """How often the check ran."""
 
 
 Event = (
@@ -562,6 +653,8 @@ Event = (
     | NoteWritten
     | ChildStarted
     | ChildFinished
+    | MapStarted
+    | MapFinished
     | CompactionStarted
     | CompactionPlanned
     | CompactionFailed
@@ -580,6 +673,13 @@ Event = (
     | RewindPlanned
     | RewindFailed
     | Rewound
+    | CheckRan
+    | WorkMerged
+    | WorkReviewed
+    | LandingStarted
+    | WorkRebased
+    | LandingPlanned
+    | LandingEnded
     | TurnPaused
     | TurnResumed
     | TurnClosing

@@ -9,6 +9,7 @@ from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, Reply, Usage
 from orchestrator.model.statuses import Need, TurnOutcome
 from orchestrator.model.tools import Arguments, Note, Output, Verdict
+from orchestrator.model.work import Work
 from orchestrator.session import events as e
 
 
@@ -162,7 +163,20 @@ class EffectFailed(NamedTuple):
 class TurnFinished(NamedTuple):
     how: Ending
     patch: bytes = b""
-    patch_file: str = ""
+    work: Work | None = None
+
+
+class CheckFinished(NamedTuple):
+    failure: str
+    """How it failed, with the end of its output. Empty if it passed."""
+    work: Work | None = None
+
+
+class LandingHeld(NamedTuple):
+    reason: str
+    for_agent: str = ""
+    """What the agent is to mend, if its worktree is now on the new base."""
+    work: Work | None = None
 
 
 Observation = (
@@ -175,6 +189,11 @@ Observation = (
     | e.SessionRestored
     | e.SessionChanged
     | e.TurnClosing
+    | e.MapStarted
+    | e.WorkMerged
+    | e.WorkRebased
+    | e.LandingPlanned
+    | e.LandingEnded
 )
 """Outcomes that need no decision, and are recorded as they are."""
 
@@ -201,6 +220,8 @@ DecisionInput = (
     | RequestsLost
     | EffectFailed
     | TurnFinished
+    | CheckFinished
+    | LandingHeld
 )
 """Outcomes from which `decide` works out the events."""
 

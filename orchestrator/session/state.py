@@ -18,6 +18,7 @@ from orchestrator.model.team import DEFAULT_THRESHOLD, AgentConfig, Budget, Choi
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
 from orchestrator.session.files_state import Files, UndoPoint
+from orchestrator.session.work_state import WorkState
 
 
 class OpenRequest(NamedTuple):
@@ -57,12 +58,13 @@ class OpenCall:
 
     call: Call
     stage: Literal["new", "asked", "approved", "offered", "running", "waiting"] = "new"
-    """`offered`: no copy of the user's program has taken it yet. `waiting`: it waits for sub-agents."""
+    """`offered`: no copy of the user's program has taken it yet. `waiting`: for sub-agents or a map."""
     asked: tuple[int, e.ApprovalRequested] | None = None
     since: float = 0
     first_start: int = 0
     """Its first `ToolStarted` event."""
     waits_for: tuple[str, ...] = ()
+    map: e.MapStarted | None = None
     hosts: tuple[str, ...] = ()
     """The hosts that the user has allowed this call to reach."""
     assignment: Assignment | None = None
@@ -99,6 +101,8 @@ class Turn:
     checked: e.OutputChecked | None = None
     """The result of validating the latest final reply."""
     invalid_replies: int = 0
+    checks: int = 0
+    """How often the check has run."""
     closing: e.TurnClosing | None = None
     failures: Counter[str] = field(default_factory=Counter)
     """Counts failures by kind since the last reply."""
@@ -278,6 +282,7 @@ class State:
     family: Family = field(default_factory=Family)
     spending: Spending = field(default_factory=Spending)
     files: Files = field(default_factory=Files)
+    work: WorkState = field(default_factory=WorkState)
 
     turn: Turn | None = None
     ended: e.TurnEnded | None = None
@@ -315,7 +320,19 @@ class State:
 
     @property
     def safe(self) -> bool:
-        return not (self.requests.open or self.calls or self.compaction or self.files.rewinding)
+        return not (self.requests.open or self.calls or self.compaction or self.changing_files)
+
+    @property
+    def changing_files(self) -> bool:
+        """Whether a rewind or a landing is under way."""
+        return bool(self.files.rewinding or self.work.landing)
+
+    @property
+    def merges_work(self) -> bool:
+        """Whether it has, or may start, sub-agents that work in worktrees."""
+        team = self.setup.team
+        may_start = team and any(team.agents[name].worktree for name in self.agent.sub_agents)
+        return bool(may_start) or any(it.worktree for it in self.family.children.values())
 
     @property
     def root(self) -> str:
@@ -377,7 +394,7 @@ class State:
 
     @property
     def status(self) -> Status:
-        if self.compaction or self.files.rewinding:
+        if self.compaction or self.changing_files:
             return "running"
         if self.turn:
             return "waiting" if self.turn.paused or self.approvals else "running"
@@ -445,7 +462,7 @@ class State:
             if note.status in ("pending", "in-progress")
         ]
         children = [
-            f"{child.child} ({child.agent}): {child.task}"
+            f"{child.child} ({child.called}): {child.task}"
             for child in self.family.children.values()
             if child.child not in self.family.reports
         ]

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from itertools import chain, count
 from typing import Any
 
 from orchestrator.model.binding import Binding, Code
@@ -22,6 +24,7 @@ MAX_TREE = 250
 """The sub-agents, at any depth, that agents may start for one turn of the user's."""
 DELEGATING = ("transfer_task", "run_background_agent")
 _TASK_SHOWN = 4000
+_NAME_LENGTH = 40
 _REPORT_SHOWN = 20_000
 
 
@@ -29,7 +32,7 @@ def title_for(text: str) -> str:
     return one_line(text, 60)
 
 
-def _tool(name: str, description: str, required: list[str], **properties: object) -> ToolDef:
+def _tool(name: str, description: str, required: list[str], /, **properties: object) -> ToolDef:
     schema = {"type": "object", "properties": properties, "required": required}
     return ToolDef(name=name, description=description, parameters_json=json.dumps(schema))
 
@@ -37,6 +40,7 @@ def _tool(name: str, description: str, required: list[str], **properties: object
 def offered(agent: AgentConfig) -> list[ToolDef]:
     text = {"type": "string"}
     task = {"agent": text | {"enum": list(agent.sub_agents)}, "task": text, "expected_output": text}
+    task["name"] = text | {"description": "A short name for this sub-agent, such as fix-parser"}
     tools = []
     if agent.sub_agents:
         about = "Give a task to a sub-agent and get its report. It sees only the task. Calls run in parallel."
@@ -79,6 +83,7 @@ def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree
         team=setup.team,
         agent=agent,
         yolo=setup.yolo,
+        plan_mode=setup.plan_mode,
         sandbox=state.confined or setup.sandbox,
         parent=state.id,
         root=state.root,
@@ -105,6 +110,7 @@ def start_child(
     task: str,
     link: e.ChildLink,
     worktree: bool = False,
+    name: str = "",
     fingerprint: Fingerprint | None = None,
     binding: Binding | None = None,
     code: Code | None = None,
@@ -120,23 +126,38 @@ def start_child(
         raise BadInput(f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task at a higher level.")
     if len(state.family.children) - len(state.family.reports) >= MAX_RUNNING_CHILDREN:
         raise BadInput(f"A session has at most {MAX_RUNNING_CHILDREN} running sub-agents. Wait for some.")
-    own = child_setup(state, agent, task, link, worktree)
+    name = _free_name(state, agent, name, exact=link == "spawn")
+    own = child_setup(state, agent, task, link, worktree).model_copy(update={"name": name})
     if fingerprint:
         own = own.model_copy(update={"fingerprint": fingerprint})
     if code:
         own = own.model_copy(update={"team": setup.team.model_copy(update={"code": code})})
     given = (binding or Binding()).after(state.binding) if link == "spawn" else state.binding
     binding = None if given == Binding() else given
-    draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
+    draft.record(
+        e.ChildStarted(child=child, agent=agent, task=task, link=link, name=name, worktree=own.worktree)
+    )
     if link == "spawn":
         message = Message(origin="user", text=task)
         draft.post(child, Start(setup=own, message=message, binding=binding, traceparent=traceparent))
-        told = f"The user started {agent} ({child}) under you. You will get its report. Its task:"
+        told = f"The user started {name} ({child}) under you. You will get its report. Its task:"
         shown = task[:_TASK_SHOWN] + "…" * (len(task) > _TASK_SHOWN)
         draft.notify(f"{told}\n{shown}")
     else:
         message = Message(origin="parent", text=task)
         draft.post(child, Start(setup=own, message=message, yolo=state.yolo, binding=binding))
+
+
+def _free_name(state: State, agent: str, wanted: str, exact: bool) -> str:
+    """A user's name is taken as it is or refused. A model's is made to fit."""
+    taken = {it.name.casefold() for it in state.family.children.values()}
+    plain = "-".join(re.findall(r"[\w.]+", wanted))[:_NAME_LENGTH]
+    if exact and wanted != plain:
+        raise BadInput(f"A name has up to {_NAME_LENGTH} letters, digits, dots and hyphens between them.")
+    if exact and plain and plain.casefold() in taken:
+        raise BadInput(f"This session has a sub-agent named {plain} already.")
+    numbered = (f"{plain or agent}-{number}" for number in count(1 + bool(plain)))
+    return next(it for it in chain([plain], numbered) if it and it.casefold() not in taken)
 
 
 def worktree_instructions(state: State) -> str:
@@ -146,7 +167,7 @@ def worktree_instructions(state: State) -> str:
     return (
         f"You work in {state.setup.cwd}, a git worktree of your own that was copied from {state.came_from}. "
         "Where your task names a path there, use the same path here, and change nothing there. Most "
-        "ignored files were not copied. Your changes go back as a patch with your report."
+        "ignored files were not copied. Your changes go back with your report, so you need not commit them."
     )
 
 
@@ -166,7 +187,7 @@ def perform(draft: Draft, call: Call, arguments: dict[str, Any], tree: int) -> N
             answer(draft, call, Output(f"Started task_id {child}. Its report will reach you when it ends."))
         case "list_background_agents":
             lines = [
-                f"{name} ({child.agent}) {progress(state, name)}: {title_for(child.task)}"
+                f"{name} ({child.called}) {progress(state, name)}: {title_for(child.task)}"
                 for name, child in state.family.children.items()
             ]
             answer(draft, call, Output("\n".join(lines) or "You have started no sub-agent."))
@@ -206,10 +227,16 @@ def progress(state: State, child: str) -> str:
     return state.family.reports[child].outcome if child in state.family.reports else "running"
 
 
-def known_child(state: State, name: str) -> str:
-    if name not in state.family.children:
-        raise BadInput(f"You have no sub-agent with task_id {name}. list_background_agents shows them.")
-    return name
+def known_child(state: State, given: str) -> str:
+    """Finds a sub-agent by its id or its name or, if it is the only one of its agent, by that."""
+    children, wanted = state.family.children.values(), given.strip().casefold()
+    found = [it for it in children if wanted in (it.child, it.name.casefold())]
+    found = found or [it for it in children if it.agent.casefold() == wanted]
+    if len(found) != 1:
+        names = ", ".join(it.name or it.child for it in found or children) or "none"
+        problem = "could mean several sub-agents" if found else "is no sub-agent of this session. It has"
+        raise BadInput(f"`{one_line(given, 60)}` {problem}: {one_line(names, 2000)}.")
+    return found[0].child
 
 
 def _one_of(name: str, allowed: tuple[str, ...]) -> str:
@@ -225,7 +252,7 @@ def _delegate(draft: Draft, arguments: dict[str, Any], link: e.ChildLink) -> str
     if expected := arguments.get("expected_output"):
         task += f"\n\nExpected output: {expected}"
     child = hashlib.sha256(draft.next_ref.encode()).hexdigest()[:12]
-    start_child(draft, child, agent, task, link)
+    start_child(draft, child, agent, task, link, name=arguments.get("name", ""))
     return child
 
 
@@ -243,6 +270,7 @@ def receive(draft: Draft, report: Report) -> None:
         if call.waits_for and all(child in state.family.reports for child in call.waits_for):
             reports = [state.family.reports[child] for child in call.waits_for]
             plain = call.call.name == "transfer_task" and report.outcome == "done"
+            plain = plain and not report.patch  # The parent needs its name to take the changes in.
             text = report.report if plain else "\n\n".join(labelled(state, each) for each in reports)
             answer(draft, call.call, Output(text, error=any(each.outcome != "done" for each in reports)))
     has_news = report.outcome == "done" or report.patch
@@ -254,4 +282,6 @@ def receive(draft: Draft, report: Report) -> None:
 
 
 def labelled(state: State, report: e.ChildFinished) -> str:
-    return f"{state.family.children[report.child].agent} ({report.child}), {report.outcome}:\n{report.report}"
+    return (
+        f"{state.family.children[report.child].called} ({report.child}), {report.outcome}:\n{report.report}"
+    )

@@ -17,7 +17,7 @@ from orchestrator.session.state import OpenCall, State
 
 def can_upgrade(state: State) -> bool:
     """Whether the session waits for nothing that began under the old definition."""
-    busy = state.requests.open or state.compaction or state.files.rewinding
+    busy = state.requests.open or state.compaction or state.changing_files
     # A later call's answer is not read before the first call has its result, which may need the upgrade.
     taken = (first := python_tools.awaited(state)) and first.assignment.program
     here = any((it.stage == "running" or it.held) and not it.assignment for it in state.calls.values())

@@ -13,7 +13,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolDef
 from orchestrator.model.team import AgentConfig
 from orchestrator.model.tools import Kit, Offer, Site, Tool
-from orchestrator.tools import deferred
+from orchestrator.tools import deferred, workers
 from orchestrator.tools.definitions import with_secrets
 from orchestrator.tools.registry import preview, toolset_type
 from orchestrator.tools.tool import string
@@ -31,6 +31,7 @@ class Inventory:
         self._made = [self._make(position, site) for position in range(len(self._toolsets))]
         self._kits = {position: kit for position, kit in enumerate(self._made) if not kit.load}
         self._finder = deferred.kit(self._every_tool) if any(t.defer for t in self._toolsets) else Kit()
+        self._workers = workers.kit(site)
         self.failures: dict[int, str] = {}
         """Why a toolset, by its position, could not start."""
         self._unoffered = False
@@ -79,6 +80,10 @@ class Inventory:
                     f"Left out of the {label} toolset, because other tools have their names: "
                     f"{', '.join(taken)}. Choose with `tools`, or give an MCP server a `name`."
                 )
+        # An agent that may not write does not gain that through its sub-agents.
+        writes = any(tool.writes for tool in self.tools.values())
+        self._implied = [tool for tool in self._workers.tools if writes and tool.name not in self.tools]
+        self.tools |= {tool.name: tool for tool in self._implied}
 
     def _fitted(self, tool: Tool, defer: bool) -> Tool:
         if tool.remote_name in self.tools:
@@ -135,7 +140,12 @@ class Inventory:
             custom = self._toolsets[position].instruction or "{ORIGINAL_INSTRUCTIONS}"
             texts.append(expand_prose(custom, self._place.env).replace("{ORIGINAL_INSTRUCTIONS}", original))
         return Offer(
-            tuple(map(self._definition, [*tools, *self._finder.tools])),
+            tuple(
+                map(
+                    self._definition,
+                    [*tools, *self._finder.tools, *(it for it in self._implied if it.name in added)],
+                )
+            ),
             "\n\n".join(filter(None, dict.fromkeys(map(str.strip, [*texts, self._finder.instructions])))),
             (*(self.failures[position] for position in sorted(self.failures)), *self._warnings),
         )

@@ -19,6 +19,7 @@ from orchestrator.model.team import AgentConfig, HookEvent, Permissions
 from orchestrator.model.tools import (
     SANDBOX_NOTE,
     Arguments,
+    MapJob,
     Offer,
     Output,
     Place,
@@ -44,6 +45,9 @@ _LEAVING = Verdict(
 _NO_ONE_TO_ASK = Verdict(
     "deny", "Only a person can let a command out of the sandbox, and this session runs without approvals."
 )
+_PLANNING = Verdict(
+    "deny", "Plan mode is on, so you may only read. Propose a plan, and the user will turn it off."
+)
 
 
 class Toolbox:
@@ -53,6 +57,7 @@ class Toolbox:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
         self._site = Site(place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets)
         self._inventory = Inventory(agent, self._site)
+        self.plan_mode = False
 
     async def open(self, added: Collection[str] = ()) -> Offer:
         """`added` are the deferred tools that the model has asked for."""
@@ -70,6 +75,8 @@ class Toolbox:
         if tool is None and call.name not in CORE_TOOLS and self._inventory.failures:
             # Its server may be back by the time the call runs, and nobody would have been asked.
             return Verdict("deny", self._unknown(call.name))
+        if self.plan_mode and tool and not _only_reads(tool):
+            return _PLANNING
         arguments = self._without_credentials(call)
         call = _with_arguments(call, arguments)
         verdict = replace(self._judge(call, tool), arguments=arguments)
@@ -124,6 +131,16 @@ class Toolbox:
                 same = call.arguments.strip() and arguments == parse_arguments(call.arguments)
                 return call if same else _with_arguments(call, json.dumps(arguments))
         return None
+
+    def map_job(self, call: Call) -> MapJob | None:
+        """Reads the items of a valid call of `map_agents`. It blocks. `run` explains an invalid one."""
+        with suppress(SegueError, OSError, ValueError):
+            if (tool := self._tool(call)) and tool.map_job:
+                return tool.map_job(self._arguments(call, tool))
+        return None
+
+    def maps(self, call: Call) -> bool:
+        return (tool := self._tool(call)) is not None and tool.map_job is not None
 
     def parallel(self, call: Call) -> bool:
         return (tool := self._tool(call)) is not None and tool.parallel
@@ -332,6 +349,11 @@ class Toolbox:
 
 def _with_arguments(call: Call, arguments: str | None) -> Call:
     return call if arguments is None else call.model_copy(update={"arguments": arguments})
+
+
+def _only_reads(tool: Tool) -> bool:
+    """A Python tool may do anything, unless it is marked as safe to repeat."""
+    return not (tool.writes or tool.mutates or (tool.in_program and not tool.repeatable))
 
 
 def _runs_commands(tool: Tool) -> bool:

@@ -65,9 +65,9 @@ def activity(overview: Overview, info: Info, projection: Projection, problem: st
     elif stopped:
         first = stopped[0]
         remedy = _REMEDIES.get(first.need or "", "/resume tries again.").format(first.session)
-        lines.append(dot(first.status) + plain(f" {first.agent}: {first.reason} {remedy}", "$text-warning"))
+        lines.append(dot(first.status) + plain(f" {first.called}: {first.reason} {remedy}", "$text-warning"))
     elif overview.status(info) == "running":
-        awaited = ", ".join(dict.fromkeys(each.agent for each in below if each.session in info.awaits))
+        awaited = ", ".join(dict.fromkeys(each.called for each in below if each.session in info.awaits))
         doing = f"Waiting for {awaited}…" if awaited else projection.activity or "Starting…"
         if tail := projection.tail[-2000:].rstrip():
             last = tail.split("\n")[-_TAIL_LINES:]
@@ -75,6 +75,8 @@ def activity(overview: Overview, info: Info, projection: Projection, problem: st
         lines.append(Content.assemble(dot("running"), " ", line(doing), muted("  Esc interrupts")))
     if info.sandbox:
         lines.append(plain("sandbox", "bold $text-success") + muted(" Its commands are confined."))
+    if info.plan_mode:
+        lines.append(plain("plan", "bold $text-accent") + muted(" The agent only reads. /plan ends that."))
     if info.yolo:
         lines.append(
             plain("yolo", "bold $text-warning") + muted(" Tools run without asking. /ask ends that.")

@@ -32,7 +32,7 @@ def blockers(archive: Archive, session: str) -> list[Info]:
             return []
         if info.parked or info.status == "waiting":
             return [info]
-        return [found for child in info.awaits for found in blockers(archive, child)]
+        return [found for child in archive.awaited(info) for found in blockers(archive, child)]
 
 
 def blocker(archive: Archive, session: str) -> Info | None:

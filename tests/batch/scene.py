@@ -1,5 +1,9 @@
 import json
 
+import segue
+
+KEYLESS = segue.Model(provider="anthropic", model="a", base_url="http://127.0.0.1:9", token_key="ABSENT_KEY")
+"""Its first task waits for a key, and keeps the others queued."""
 SHARED = ("--sessions-per-actor", 50)
 """One process for a whole batch, which starts sooner than one for each task."""
 THINK = [{"type": "think"}]

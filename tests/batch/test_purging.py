@@ -8,6 +8,7 @@ import segue
 from orchestrator.engine import expiry
 from orchestrator.verbs.run.batches import ReadBatch
 from segue.testing import ScriptedModel, call
+from tests.batch.scene import KEYLESS
 from tests.harness import eventually
 from tests.verbs.maintenance.traces import files_with
 
@@ -39,14 +40,13 @@ def statuses(client, batch):
 
 
 def test_erasing_a_user_takes_the_waiting_and_the_queued_tasks_and_starts_none(client, tmp_path):
-    model = ScriptedModel([call("pay")] * 5)
-    agent = segue.Agent("a", model=model, tools=[pay])
+    agent = segue.Agent("a", model=KEYLESS)
     hers = client.batch(agent, TASKS, name="hers", labels=ALICE, concurrency=1).batch
     his = client.batch(agent, {"x": "Go.", "y": "Go."}, name="his", labels={"user": "bob"}, concurrency=1)
     assert len(client.purge(labels=ALICE, dry_run=True)) == 1 and len(statuses(client, hers)) == 3
     gone = client.purge(labels=ALICE)
     assert len(gone) == 1 and not gone.skipped
-    assert statuses(client, hers) == {"a": "purged"} and len(model.requests) == 2
+    assert statuses(client, hers) == {"a": "purged"} and len(client.sessions()) == 1
     assert not stored_prompts(client, hers) and not files_with(tmp_path, "secret-")
     assert statuses(client, his.batch) == {"x": "waiting", "y": "queued"}
     again = client.batch(agent, TASKS, name="hers", labels=ALICE, concurrency=1)
@@ -81,8 +81,7 @@ def test_a_batch_goes_on_if_only_some_of_what_it_waits_for_is_purged(client):
 
 
 def test_an_abandoned_batch_expires_with_its_queue(client, tmp_path):
-    model = ScriptedModel([call("pay")] * 3)
-    batch = client.batch(segue.Agent("a", model=model, tools=[pay]), TASKS, name="old", concurrency=1).batch
+    batch = client.batch(segue.Agent("a", model=KEYLESS), TASKS, name="old", concurrency=1).batch
     (tmp_path / "home/settings.toml").write_text('[[expire]]\nolder_than = "1ms"\nstatus = "waiting"\n')
     eventually(lambda: statuses(client, batch) == {"a": "purged"})
-    assert not stored_prompts(client, batch) and len(model.requests) == 1
+    assert not stored_prompts(client, batch) and not client.sessions()

@@ -221,7 +221,7 @@ def test_a_spawned_sub_agent_can_be_told_more_and_its_parent_hears_of_it(segue, 
             terminal.send("Hello")
             terminal.see("Parent here.")
             terminal.send("/spawn helper Search the cellar")
-            terminal.see("[helper] → shell")
+            terminal.see("[helper-1] → shell")
             terminal.send("/tell helper Also the attic")
             terminal.see("Sent to helper")
             (tmp_path / "go").touch()
@@ -294,7 +294,11 @@ def test_a_rewind_in_chat_shows_what_may_be_the_user_s_work_first(segue, tmp_pat
 
 def test_init_writes_the_agent_and_never_overwrites(segue, tmp_path):
     segue("init")
-    assert set(yaml.safe_load((tmp_path / "agent.yaml").read_text())["agents"]) == {"root", "explorer"}
+    assert set(yaml.safe_load((tmp_path / "agent.yaml").read_text())["agents"]) == {
+        "root",
+        "explorer",
+        "worker",
+    }
     segue("check", "agent.yaml", env={"ANTHROPIC_API_KEY": "dummy"})
     assert "exists" in segue("init", code=2).stderr
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 import segue
 from orchestrator.verbs.run.batch_status import load
-from segue.testing import ScriptedModel, call
+from segue.testing import ScriptedModel
+from tests.batch.scene import KEYLESS
 
 TASKS = {"slow": "slow", "quick": "quick"}
 
@@ -97,11 +98,10 @@ def test_purged_tasks_are_counted_once_and_run_again_only_with_redo(place, clien
 
 
 def test_queued_tasks_never_lose_their_deps(client):
-    @segue.tool(approval=True)
     def pay() -> None:
         """Pays."""
 
-    agent = segue.Agent("a", model=ScriptedModel([call("pay")]), tools=[pay])
+    agent = segue.Agent("a", model=KEYLESS, tools=[pay])
     client.batch(agent, TASKS, name="eval", deps="ledger", concurrency=1)
     with pytest.raises(segue.BadInput, match="Give `deps` again"):
         client.batch(agent, TASKS, name="eval", concurrency=1)

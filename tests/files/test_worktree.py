@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from orchestrator.files import worktree
+from orchestrator.files.trees import Trees
 from orchestrator.model.errors import SegueError
 
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
@@ -13,6 +14,11 @@ ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
 def git(cwd, *arguments, stdin=None):
     argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@localhost", *arguments]
     return subprocess.run(argv, cwd=cwd, env=ENV, input=stdin, check=True, capture_output=True).stdout
+
+
+def patch_of(inside):
+    work = asyncio.run(worktree.work_in(inside, ENV))
+    return Trees.at(inside).patch(work.base, work.tree)
 
 
 @pytest.fixture
@@ -39,7 +45,7 @@ def test_a_worktree_starts_from_the_parents_current_files_and_leaves_the_parent_
         "a.txt": "unsaved\n",
         "new.txt": "untracked\n",
     }
-    assert asyncio.run(worktree.diff(inside, ENV)) == b""
+    assert patch_of(inside) == b""
     assert (git(repo, "status", "--porcelain", "--branch"), git(repo, "for-each-ref")) == before
 
 
@@ -51,7 +57,7 @@ def test_the_diff_carries_commits_and_new_binary_and_deleted_files_to_the_parent
     git(inside, "commit", "-am", "By the child")
     (inside / "image.bin").write_bytes(bytes(range(256)))
     (inside.parent / "old.txt").unlink()
-    git(repo, "apply", stdin=asyncio.run(worktree.diff(inside, ENV)))
+    git(repo, "apply", stdin=patch_of(inside))
     assert (repo / "src/a.txt").read_bytes() == b"caf\xe9\r\n"
     assert (repo / "src/image.bin").read_bytes() == bytes(range(256))
     assert not (repo / "old.txt").exists()
@@ -61,7 +67,7 @@ def test_creating_twice_keeps_the_childs_work_and_removing_twice_is_harmless(rep
     inside = asyncio.run(worktree.create(repo, tmp_path / "child", ENV))
     (inside / "work.txt").write_text("kept\n")
     assert asyncio.run(worktree.create(repo, tmp_path / "child", ENV)) == inside
-    assert b"+kept" in asyncio.run(worktree.diff(inside, ENV))
+    assert b"+kept" in patch_of(inside)
     for _ in range(2):
         asyncio.run(worktree.remove(inside, ENV))
     assert not inside.exists()
@@ -100,9 +106,9 @@ def test_a_submodule_s_files_are_in_the_worktree_and_its_changes_in_the_patch(re
         git(repo, "commit", "-m", "Lib"),
     )
     inside = asyncio.run(worktree.create(repo, tmp_path / "trees/child", ENV))
-    assert asyncio.run(worktree.diff(inside, ENV)) == b""
+    assert patch_of(inside) == b""
     (inside / "lib/new.txt").write_text("new\n"), (inside / "lib/src/a.txt").write_text("changed\n")
     git(inside, "init", "fresh"), (inside / "fresh/f").write_text("f\n")
-    git(repo, "apply", stdin=asyncio.run(worktree.diff(inside, ENV)))
+    git(repo, "apply", stdin=patch_of(inside))
     assert git(repo / "lib", "status", "--porcelain") == b" M src/a.txt\n?? new.txt\n"
     assert (repo / "fresh/f").exists()

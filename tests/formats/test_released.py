@@ -70,7 +70,7 @@ def test_old_sessions_go_on(frozen, own_segue, tmp_path):
             assert remembered in model.requests[-1].text
             own_segue("replay", title, "--verify")
     assert not model.refused
-    assert own_segue("ls").stderr in ("", "--batch ID lists a batch's tasks.\n")
+    assert own_segue("ls").stderr in ("", "--batch NAME lists a batch's tasks.\n")
     assert own_segue.json("tab", "reopen")
 
 

@@ -26,6 +26,9 @@ STORED = {
         item_imported=ItemImported cost_imported=CostImported context_exported=ContextExported
         session_restored=SessionRestored checkpoint_taken=CheckpointTaken files_changed=FilesChanged
         rewind_started=RewindStarted rewind_planned=RewindPlanned rewind_failed=RewindFailed rewound=Rewound
+        map_started=MapStarted map_finished=MapFinished
+        check_ran=CheckRan work_merged=WorkMerged work_reviewed=WorkReviewed landing_started=LandingStarted
+        work_rebased=WorkRebased landing_planned=LandingPlanned landing_ended=LandingEnded
         turn_paused=TurnPaused turn_resumed=TurnResumed turn_closing=TurnClosing turn_ended=TurnEnded
     """,
     commands.COMMANDS: """
@@ -33,15 +36,15 @@ STORED = {
         rebind=Rebind upgrade=Upgrade delay=Delay
         set_yolo=SetYolo withdraw=Withdraw take_call=Take return_call=Return resume=Resume compact=Compact
         undo=Undo rewind=Rewind pin=Pin unpin=Unpin change=UpdateSession set_cap=SetCap adopt=Adopt
-        import_steps=Import export=Export
+        land=Land review=Review import_steps=Import export=Export
     """,
     batch.EVENTS: """
         batch_configured=Configured cap_changed=CapChanged tasks_queued=TasksQueued
         tasks_withdrawn=TasksWithdrawn task_started=TaskStarted task_set_aside=TaskSetAside
-        task_ended=TaskEnded tasks_kept=TasksKept
+        task_ended=TaskEnded awaited=Awaited drained=Drained tasks_kept=TasksKept
     """,
     batch.COMMANDS: """
-        submit=Submit report=Report set_aside=SetAside set_cap=SetCap
+        submit=Submit report=Report set_aside=SetAside set_cap=SetCap interrupt=Interrupt
     """,
     tabs.EVENTS: """
         tab_opened=TabOpened tab_changed=TabChanged tab_moved=TabMoved tab_closed=TabClosed

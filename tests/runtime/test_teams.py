@@ -210,15 +210,13 @@ def test_a_child_in_a_worktree_returns_its_diff(world):
     (world.cwd / "a.txt").write_text("old\n")
     git = "git init -q && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm start"
     subprocess.run(git, shell=True, check=True, cwd=world.cwd, env=world.env)
-    world.serve(
-        cast(root=[DELEGATE, "Done."], helper=[use("write_file", path="a.txt", content="new\n"), "Edited."])
-    )
-    world.run(sub_agents=["helper"], agents={"helper": {"toolsets": FILES, "worktree": True}})
+    root = [DELEGATE, "Done.", use("merge_work", name="helper"), "Merged."]
+    world.serve(cast(root=root, helper=[use("write_file", path="a.txt", content="new\n"), "Edited."]))
+    helper = {"toolsets": FILES, "worktree": True}
+    session = world.run(sub_agents=["helper"], toolsets=FILES, agents={"helper": helper})
     report = by(world, "root")[1].results[0].text
     assert "-old\n+new" in report and (world.cwd / "a.txt").read_text() == "old\n"
-    subprocess.run(
-        re.search("`(git apply .*)`", report)[1], shell=True, check=True, cwd=world.cwd, env=world.env
-    )
+    world.send(session, "Take it in.")
     assert (world.cwd / "a.txt").read_text() == "new\n"
 
 

@@ -77,7 +77,9 @@ class _Prompt:
         model = chat.agent.choices[0].model.name if chat.agent else ""
         height = max(self._editor.output.get_size().rows - _PROMPT_ROWS, 1)
         draft, partial_line = chat.markdown.draft(height) if chat.markdown else [], self._screen.partial_line
-        return above_the_prompt(draft, partial_line, chat.queued, chat.info, model, chat.busy, self._width)
+        return above_the_prompt(
+            draft, partial_line, chat.queued, chat.info, chat.below, model, chat.busy, self._width
+        )
 
     def _prompts(self) -> Iterable[str]:
         self._prepared.wait()

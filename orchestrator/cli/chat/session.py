@@ -26,7 +26,7 @@ from orchestrator.model.text import one_line
 from orchestrator.system.threads import start_thread
 from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.admin.engine import StartEngine
-from orchestrator.verbs.read.listing import FindSession, ListPrompts
+from orchestrator.verbs.read.listing import FindSession, ListPrompts, ListSessions
 from orchestrator.verbs.run.approvals import Answer, ApprovalRequest, ListApprovals
 from orchestrator.verbs.run.control import Interrupt, ReadAgent, Wait
 from orchestrator.verbs.run.follow import Began, Follow, Happened, Result
@@ -56,6 +56,8 @@ def _printing_errors() -> Iterator[None]:
 class ChatSession:
     def __init__(self, session: str | Start, typed: Queue[str], width: Callable[[], int]) -> None:
         self._transport, self._start = o.transport(), session
+        self.below: list[Info] = []
+        """Its sub-agents."""
         self.agent: AgentConfig | None = (
             choose_agent(session.team, session.agent)
             if isinstance(session, Start)
@@ -164,6 +166,7 @@ class ChatSession:
         if session != self.session:
             return
         self.info = info
+        self.below = [each for _, each in call(ListSessions(under=session)).rows] if info.seq else []
         self.queued = [each.text for each in call(ListQueued(session=session))] if info.seq else []
         self.approvals = [it for it in call(ListApprovals(session=session)) if it.id not in self._answered]
 
@@ -188,6 +191,14 @@ class ChatSession:
         note(f"Session {session}")
         self._watch(session, 0)
         self._refresh(session)
+
+    def _begun(self) -> str:
+        """Returns the session, and starts one without a message if there is none yet."""
+        if not self.session and isinstance(self._start, Start):
+            empty = self._start.model_copy(update={"prompt": None, "attachments": (), "live": False})
+            self._open(self._transport.call(empty).session)
+        assert self.session
+        return self.session
 
     def _clear(self) -> None:
         from orchestrator.verbs.context.forks import Clear
@@ -215,11 +226,7 @@ class ChatSession:
         note(f"\n! {command}", "bold")
         self._command_wanted = True
         try:
-            if not self.session and isinstance(self._start, Start):
-                empty = self._start.model_copy(update={"prompt": None, "attachments": (), "live": False})
-                self._open(self._transport.call(empty).session)
-            assert self.session
-            status = self._transport.call(RunCommand(session=self.session, command=command), observe)
+            status = self._transport.call(RunCommand(session=self._begun(), command=command), observe)
             problem = f"Exit status {status}." if status else ""
         except _Unwanted:
             problem = "Stopped."
@@ -248,6 +255,8 @@ class ChatSession:
             say("\n".join([KEYS, *rows]))
             return True
         note(f"\n> {text}", "bold")
+        if name in ("plan", "spawn"):
+            self._begun()
         if name == "compact" and self.info and self.info.status in ("idle", "failed"):
             self._compact_now(command[1])
         elif name == "clear":

@@ -1,4 +1,4 @@
-"""This module draws chat's status line: queued messages, context usage, model and cost."""
+"""This module draws chat's status line: sub-agents, queued messages, context usage, model and cost."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from orchestrator.model.listing import Info
 from orchestrator.model.text import as_typed, fill, one_line, usd
 
 _BAR = 10
+_WORKERS = 5
 _GAUGES = {"warning": "class:warning", "critical": "class:critical", "compacting": "ansicyan"}
 
 
@@ -16,6 +17,7 @@ def above_the_prompt(
     partial_line: str,
     queued: Sequence[str],
     info: Info | None,
+    below: Sequence[Info],
     model: str,
     busy: bool,
     width: int,
@@ -27,6 +29,14 @@ def above_the_prompt(
             row = (row + 1) % (width - 1)
             parts.append((style, letter + "\n" * (not row)))
         parts.append(("", "\n"))
+    busy_ones = [each for each in below if each.status in ("running", "waiting")]
+    workers, items = ([each for each in busy_ones if bool(each.batch) == it] for it in (False, True))
+    rows = [f"{each.called} {each.status}: {each.title}" for each in workers[:_WORKERS]]
+    rows += [f"and {len(workers) - _WORKERS} more"] * (len(workers) > _WORKERS)
+    if info and info.map:
+        ended = sum(each.batch == info.map for each in below) - len(items)
+        rows.append(f"map: {len(items):,} running, {ended:,} ended")
+    parts += [("class:quiet", f"{one_line(row, max(width - 2, 10))}\n") for row in rows]
     for text in queued[-3:]:
         parts.append(
             ("class:quiet", f"queued: {one_line(as_typed(text)[0], max(width - 32, 10))}  (/withdraw)\n")
@@ -37,11 +47,17 @@ def above_the_prompt(
         used = min(_BAR, round(_BAR * info.tokens / info.window))
         gauge = f"  {'█' * used}{'░' * (_BAR - used)} {fill(info.tokens, info.window, info.compacting)}"
         parts.append((_GAUGES.get(info.gauge, "class:quiet"), gauge))
-    facts = (
-        [info.model or model, usd(info.cost), "sandbox" * info.sandbox, "yolo" * info.yolo]
-        if info
-        else [model]
-    )
+    facts = [model]
+    if info:
+        costs = [each.cost for each in (info, *below)]
+        cost = usd(None if None in costs else sum(filter(None, costs)))
+        facts = [
+            "plan" * info.plan_mode,
+            info.model or model,
+            cost,
+            "sandbox" * info.sandbox,
+            "yolo" * info.yolo,
+        ]
     room = width - 3 - sum(len(part[1]) for part in parts[-2 if info and info.window else -1 :])
     return [
         *parts,

@@ -26,9 +26,17 @@ def home_of(env: Mapping[str, str]) -> Path:
 
 
 def table(
-    cwd: Path, state: Path, env: Mapping[str, str], writable: Collection[Path], read_only: Collection[Path]
+    cwd: Path,
+    state: Path,
+    env: Mapping[str, str],
+    writable: Collection[Path],
+    read_only: Collection[Path],
+    readable: Collection[Path] = (),
 ) -> dict[Path, PathAccess]:
-    """Builds the table. `state` is Segue's own directory, and `read_only` narrows what is writable."""
+    """Builds the table. `state` is Segue's own directory, and `read_only` narrows what is writable.
+
+    `readable` are shown although they are in a hidden folder.
+    """
     temporary = {Path("/tmp"), Path(tempfile.gettempdir())}
     project = git.top if (git := git_folders.find(cwd)) and git.top != home_of(env) else cwd
     hidden = [
@@ -41,6 +49,7 @@ def table(
         *(it for it in shell_files.start_up_files(env) if not it.resolve().is_relative_to(project)),
     ]
     found: dict[Path, PathAccess] = {path.resolve(): "hidden" for path in hidden if os.path.exists(path)}
+    found |= {path: "read" for path in readable if path not in found}
     found |= {cwd: "write", **dict(_repository(cwd))}
     for folder in temporary:
         if folder.resolve().is_relative_to(cwd):

@@ -13,9 +13,11 @@ from orchestrator.session.evolve import (
     imports,
     prompting,
     requests,
+    work,
 )
 from orchestrator.session.files_state import Rewinding
 from orchestrator.session.state import Compaction, State, Turn
+from orchestrator.session.work_state import Landing
 
 Resolve = Callable[[str, int], State]
 """Returns another session's state after one of its events."""
@@ -57,6 +59,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.turn, state.ended, state.output_seq = None, event, state.seq
             state.family.owes_report = False
             files.turn_ended(state)
+            work.turn_ended(state, event)
         case e.SessionStarted():
             state.setup, state.started, state.salt = event.setup, at, event.salt
             prompting.keys_given(state, event)
@@ -98,6 +101,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.NoteWritten():
             state.conversation.notes.append(event.note)
         case e.ChildStarted():
+            state.prompting.stale |= event.worktree and not state.merges_work
             state.family.children[event.child] = event
         case e.ChildFinished():
             state.family.reports[event.child] = event
@@ -134,6 +138,24 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.files.rewinding = None
         case e.Rewound():
             files.rewound(state, at)
+        case e.MapStarted():
+            calls.map_started(state, event)
+        case e.MapFinished():
+            state.calls[event.call].stage = "approved"
+        case e.CheckRan():
+            work.check_ran(state, event)
+        case e.WorkMerged():
+            state.work.merged.append((at, event))
+        case e.WorkReviewed():
+            state.work.review = event
+        case e.LandingStarted():
+            state.work.landing = Landing(event)
+        case e.WorkRebased():
+            work.rebased(state, event)
+        case e.LandingPlanned():
+            work.landing_planned(state, event)
+        case e.LandingEnded():
+            work.landing_ended(state, event, at)
         case e.TurnPaused():
             assert state.turn
             state.turn.paused, state.output_seq = event, state.seq

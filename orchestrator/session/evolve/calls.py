@@ -19,6 +19,12 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
     _replace_arguments(call, event.arguments)
 
 
+def map_started(state: State, event: e.MapStarted) -> None:
+    call = state.calls[event.call]
+    call.stage, call.map, call.first_start = "waiting", event, state.seq
+    _replace_arguments(call, event.arguments)
+
+
 def tool_declined(state: State, event: e.ToolDeclined) -> None:
     call = state.calls[event.call]
     call.approved |= event.approved

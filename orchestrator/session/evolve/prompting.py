@@ -11,7 +11,8 @@ def changed(state: State, event: e.SessionChanged, at: float) -> None:
         state.came_from = state.setup.cwd
     if event.yolo is False and state.turn:
         state.turn.yolo = False
-    given = {name: getattr(event, name) for name in ("title", "cwd", "team", "agent", "yolo", "labels")}
+    names = "title", "cwd", "team", "agent", "yolo", "plan_mode", "labels"
+    given = {name: getattr(event, name) for name in names}
     if event.title:
         given["quoted_title"] = False
     state.setup = state.setup.model_copy(update={k: v for k, v in given.items() if v is not None})

@@ -66,7 +66,7 @@ class Sidebar(Vertical):
             agents.highlighted = min(at or 0, len(rows) - 1)
 
     def _row(self, overview: Overview, depth: int, info: Info, shown: bool, width: int) -> Content:
-        name = line(info.agent or "imported", 40, "bold" * shown)
+        name = line(info.called or "imported", 40, "bold" * shown)
         size = f"{info.tokens / info.window:.0%}" if info.window else count(info.tokens)
         size = "…" if info.compacting else size
         left = Content.assemble(muted(branch(depth)), dot(overview.status(info)), " ", name)

@@ -7,12 +7,13 @@ from orchestrator.files.fork_directory import copy_as_it_was
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.text import one_line
 from orchestrator.queries.changes import checkpoint_near, session_steps
-from orchestrator.session.commands import Adopt, Start
+from orchestrator.session.commands import Adopt, Start, UpdateSession
 from orchestrator.session.context_moves import require_adoptable
-from orchestrator.session.events import SessionRestored, Setup
+from orchestrator.session.events import SessionChanged, SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
+from orchestrator.system.git_root import git_root
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import repository_of
 from orchestrator.verbs.permission import Allowed
@@ -41,6 +42,7 @@ def setup_from(source: State, title: str, owner: str | None) -> Setup:
         team=setup.team,
         agent=setup.agent,
         yolo=setup.yolo,
+        plan_mode=setup.plan_mode,
         sandbox=setup.sandbox,
         rules=setup.rules,
         pots=source.budgets,
@@ -67,10 +69,13 @@ def fork(
         setup = Setup(title=setup.title, cwd=restored.cwd, owner=setup.owner)
     # It has today's labels, even if it starts from before they were added.
     setup = setup.model_copy(update={"labels": connection.archive.info(session).labels})
+    moved = []
     if worktree and not (connection.repeated and connection.archive.reader.head(copy)):
-        setup = setup.model_copy(update={"cwd": _own_directory(connection, source, copy, at is None)})
+        cwd = _own_directory(connection, source, copy, at is None)
+        change = SessionChanged(cwd=cwd, worktree=git_root(Path(setup.cwd)) is not None)
+        moved = [command(copy, UpdateSession(change=change))]
     adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)
-    connection.apply([command(copy, Start(setup=setup)), command(copy, adopt)])
+    connection.apply([command(copy, Start(setup=setup)), *moved, command(copy, adopt)])
     return copy
 
 

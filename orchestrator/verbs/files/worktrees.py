@@ -4,10 +4,9 @@ import asyncio
 from pathlib import Path
 
 from orchestrator.files import worktree
+from orchestrator.files.trees import Trees
 from orchestrator.model.errors import SegueError
 from orchestrator.model.listing import Info
-from orchestrator.session.events import TurnEnded
-from orchestrator.session.fold import decode
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Request
 
@@ -41,14 +40,22 @@ class CleanWorktrees(Request):
     def _clean(self, connection: Connection, session: str, folder: Path, users: list[Info]) -> str:
         if not users or any(info.due or info.status in ("running", "waiting") for info in users):
             return "A session is running in it."
-        reader = connection.archive.reader
-        ended = decode(last) if (last := reader.last_of(session, "turn_ended")) else None
-        stored = reader.blob(ended.patch) if isinstance(ended, TurnEnded) and ended.patch else b""
         try:
-            if not self.force and asyncio.run(worktree.diff(folder, connection.env)) not in (stored, b""):
+            if not (self.force or _is_on_record(connection, session, folder)):
                 return "It has changes that the log has no patch for."
             if not self.dry_run:
                 asyncio.run(worktree.remove(folder, connection.env))
         except SegueError as error:
             return str(error)
         return ""
+
+
+def _is_on_record(connection: Connection, session: str, folder: Path) -> bool:
+    state = connection.archive.state(session)
+    work = asyncio.run(worktree.work_in(folder, connection.env, recorded := state.work.latest))
+    if work.base == work.tree or (recorded and recorded.tree == work.tree):
+        return True
+    patch = state.ended and state.ended.patch  # Earlier releases recorded only this.
+    return bool(
+        patch and connection.archive.reader.blob(patch) == Trees.at(folder).patch(work.base, work.tree)
+    )

@@ -4,7 +4,7 @@ They replay no events and import little, so that `segue ls` is quick.
 """
 
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Callable
 from pathlib import Path
 
 from eventstore.codec import unpack
@@ -12,6 +12,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import Info
 from orchestrator.model.text import as_typed
+from orchestrator.queries import batch_names
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request, SessionRequest
@@ -61,8 +62,10 @@ class ListSessions(Request, access="read"):
             families = _families(rows := archive.tree(under, most := most * 10))
         stalled = any(info.status == "running" for _, info in rows) and not connection.link.running()
         if self.batch:
-            named = _batches_called(connection, self.batch.strip(), {each[0][1].batch for each in families})
-            chosen = [each for each in families if each[0][1].batch in named]
+            named = batch_names.called(archive, self.batch.strip())
+            chosen = [
+                each for each in _families(rows, lambda it: bool(it.batch)) if each[0][1].batch in named
+            ]
             return Listing(
                 rows=[row for each in chosen[-(self.limit or 0) :] for row in each], stalled=stalled
             )
@@ -73,15 +76,27 @@ class ListSessions(Request, access="read"):
             batch: _totals(connection, batch, group) for group in groups if (batch := group[0][0][1].batch)
         }
         shown = [row for group in groups for row in (group[-1][:1] if group[0][0][1].batch else group[0])]
-        return Listing(rows=shown, stalled=stalled, batches=tallies)
+        maps = _grouped(_families(shown, lambda it: bool(it.batch and it.parent)))
+        tallies |= {batch: _totals(connection, batch, group) for batch, group in maps.items()}
+        hidden = {it.session for group in maps.values() for family in group for _, it in family}
+        hidden -= {group[-1][0][1].session for group in maps.values()}
+        return Listing(
+            rows=[it for it in shown if it[1].session not in hidden], stalled=stalled, batches=tallies
+        )
 
 
 SessionTree = list[tuple[int, Info]]
 
 
-def _families(rows: SessionTree) -> list[SessionTree]:
-    starts = [at for at, (depth, _) in enumerate(rows) if not depth]
-    return [rows[start:end] for start, end in pairwise([*starts, len(rows)])]
+def _families(rows: SessionTree, is_head: Callable[[Info], bool] | None = None) -> list[SessionTree]:
+    """Returns each top session, or else each outermost one that `is_head`, with its descendants."""
+    found, head = list[SessionTree](), None
+    for depth, info in rows:
+        if head is not None and depth > head:
+            found[-1].append((depth, info))
+        elif (head := depth if (is_head(info) if is_head else not depth) else None) is not None:
+            found.append([(depth, info)])
+    return found
 
 
 def _grouped(families: list[SessionTree]) -> dict[str, list[SessionTree]]:
@@ -100,24 +115,10 @@ def _needs_more(families: list[SessionTree], limit: int) -> bool:
     )
 
 
-def _batch_name(connection: Connection, batch: str) -> str:
-    configured = connection.archive.reader.last_of(batch, "batch_configured")
-    return str(unpack(configured.body)["setup"]["title"]) if configured else ""
-
-
-def _batches_called(connection: Connection, wanted: str, batches: set[str | None]) -> set[str]:
-    names = {batch: _batch_name(connection, batch) for batch in batches if batch}
-    return {batch for batch, name in names.items() if name == wanted} or {
-        batch
-        for batch, name in names.items()
-        if batch.endswith(wanted) or any(each.startswith(wanted) for each in (name, batch, batch[-12:]))
-    }
-
-
 def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> BatchTotals:
     costs = [info.cost for family in tasks for _, info in family]
     return BatchTotals(
-        name=_batch_name(connection, batch),
+        name=batch_names.name_of(connection.archive, batch),
         statuses=Counter(family[0][1].status for family in tasks),
         cost=None if None in costs else sum(filter(None, costs)),
     )

@@ -126,7 +126,9 @@ class Answer(WaitingWrite, access="run"):
         archive, (name, number) = connection.archive, connection.archive.split(self.request)
         by = identify_approver(connection, self.via[:40])
         session = top = archive.resolve(name)
-        while top != self.top and (parent := archive.info(top).parent) and top in archive.info(parent).awaits:
+        while top != self.top and (parent := archive.info(top).parent):
+            if top not in archive.awaited(archive.info(parent)):
+                break
             top = parent
 
         answered: list[str] = []

@@ -143,6 +143,7 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
         children = {each.stream for each in archive.reader.rows_under(parent)}
         children.update(Info.of(listed).awaits if listed else ())
         yield from children
+        yield from filter(None, [listed and Info.of(listed).map])
         below += children
 
 
@@ -177,7 +178,11 @@ def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskS
     if job.ended:
         row = TaskStatus(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
         result = current_result(archive, session)
-        return replace(row, reply=result.reply, output=result.output) if result else row
+        if result:
+            row = replace(
+                row, reply=result.reply, output=result.output, tries=tries + max(result.tries - 1, 0)
+            )
+        return row
     if blocked := blocker(archive, session):
         reason, remedy = explain(blocked)
         return TaskStatus(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)

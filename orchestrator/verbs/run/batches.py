@@ -15,6 +15,7 @@ from orchestrator.batch.decide import REDONE, by_other_definitions, described
 from orchestrator.batch.state import Batch
 from orchestrator.config import task_file
 from orchestrator.config.fingerprints import own_among
+from orchestrator.config.keys import Keys
 from orchestrator.model.binding import Binding
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.labels import checked
@@ -107,6 +108,9 @@ class RunBatch(Write, access="run"):
     max_cost: Allowed[float | None] = None
     requests_per_minute: float | None = None
     timeout: Allowed[float | None] = None
+    until: str | None = None
+    """The check of each task that has none of its own."""
+    tries: int | None = None
     worktree: bool = False
     worktree_files: tuple[str, ...] = ()
     yolo: bool = False
@@ -165,6 +169,8 @@ class RunBatch(Write, access="run"):
             agent=chosen.name,
             yolo=self.yolo,
             sandbox=inputs.sandbox_setting(self.team, self.sandbox),
+            check=self.until and Keys(self.team, connection.env).scrub(self.until),
+            tries=inputs.tries_for(self.until, self.tries, any(line.task.check for line in self.tasks)),
             worktree=self.worktree,
             worktree_files=self.worktree_files,
             timeout=self.timeout,

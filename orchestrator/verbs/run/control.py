@@ -10,6 +10,7 @@ from orchestrator.session.events import SessionChanged
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run import bindings
+from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.envelopes import command
 from orchestrator.verbs.run.follow import Began, Result, current_result, status_only
 from orchestrator.verbs.run.inputs import choose_agent, directory
@@ -75,6 +76,24 @@ class Upgrade(SessionWrite, WaitingWrite):
             upgrade()
             return status_only(connection.archive, session, "running")
         return self.follow(connection, session, upgrade)
+
+
+class SetPlanMode(SessionWrite):
+    """Lets the agent only read, or ends that. A busy session takes it at its next safe point."""
+
+    on: bool
+
+    def handle(self, connection: Connection) -> None:
+        state = connection.archive.state(connection.archive.resolve(self.session))
+        if self.on and state.setup.team and state.chosen.model.external:
+            raise BadInput("Plan mode cannot be enforced on an external agent, which has its own tools.")
+        if not self.on:
+            identify_approver(connection)
+        order = command(state.id, c.UpdateSession(change=SessionChanged(plan_mode=self.on)))
+        if state.turn:
+            connection.post([connection.named(order)], fallback_env=connection.env)
+        else:
+            connection.apply([order], fallback_env=connection.env)
 
 
 class Resume(SessionRequest, access="run"):

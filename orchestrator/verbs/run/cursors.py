@@ -70,7 +70,8 @@ class Follower:
 
 def _awaited(archive: Archive, session: str) -> Iterator[str]:
     yield session
-    for child in archive.info(session).awaits:
+    yield from filter(None, [(info := archive.info(session)).map])
+    for child in archive.awaited(info):
         yield from _awaited(archive, child)
 
 

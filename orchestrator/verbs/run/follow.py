@@ -114,6 +114,8 @@ class Result(HasOutput[Output]):
     labels: dict[str, str] = field(default_factory=dict)
     agent: str = ""
     """The agent that has the turn, or that ended it. A handoff changes it."""
+    tries: int = 0
+    """How often the turn's check ran."""
 
 
 def status_only(archive: Archive, session: str, status: Status | None = None) -> Result:
@@ -137,7 +139,7 @@ def _turn_result(archive: Archive, session: str, reply_seq: int, stored: StoredE
     result = _result(
         archive, session, reply_seq, status, reason=ended.reason, outcome=ended.outcome, remedy=ended.remedy
     )
-    result = replace(result, agent=ended.agent or result.agent)
+    result = replace(result, agent=ended.agent or result.agent, tries=ended.tries)
     with suppress(ValueError):  # The reply has been rewound since.
         text = json_in(result.reply) and (ended.completed or json_in(result.reply))
         return replace(result, output=json.loads(text)) if ended.typed else result
@@ -187,7 +189,9 @@ class Feed:
             self._seen[session] = after
         self.start = self._seen[session]
         if head and live and below:
-            self._seen |= {info.session: info.seq for _, info in connection.archive.tree(session)}
+            self._seen |= {
+                info.session: info.seq for _, info in connection.archive.tree(session) if not info.batch
+            }
 
     def advance(self) -> list[StoredEvent]:
         """Returns the session's own new events."""

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from orchestrator.config.keys import Keys
 from orchestrator.model.credentials import redacted
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.team import AgentConfig, Team
 from orchestrator.verbs.connection import Connection
 
+TRIES, MAX_TRIES = 3, 100
 MAX_TEXT = 8_000_000
 
 
@@ -52,3 +53,14 @@ def sandbox_setting(team: Team, wanted: bool | None) -> bool | None:
     require_confinable(choice.model for agent in team.agents.values() for choice in agent.choices)
     require_sandbox()
     return True
+
+
+def tries_for(until: str | None, tries: int | None, has_checks: bool) -> int:
+    """Returns how often a check that fails goes back to the agent."""
+    if until is not None and not until.strip():
+        raise BadInput("The check is blank.", Remedy("check_option", "until"))
+    if tries is not None and not (until or has_checks):
+        raise BadInput("There is no check to try again.", Remedy("check_option", "tries"))
+    if tries is not None and not 0 <= tries <= MAX_TRIES:
+        raise BadInput(f"{tries:,} is not from 0 to {MAX_TRIES}.", Remedy("check_option", "tries"))
+    return TRIES * bool(until) if tries is None else tries

@@ -28,7 +28,14 @@ from orchestrator.verbs.run.caps import require_amount, require_prices
 from orchestrator.verbs.run.earlier_runs import MadeBy, first_setup, other_definition
 from orchestrator.verbs.run.envelopes import command, open_tab
 from orchestrator.verbs.run.follow import Began, Result, status_only
-from orchestrator.verbs.run.inputs import choose_agent, directory, sandbox_setting, storable_text, user_text
+from orchestrator.verbs.run.inputs import (
+    choose_agent,
+    directory,
+    sandbox_setting,
+    storable_text,
+    tries_for,
+    user_text,
+)
 from orchestrator.verbs.run.resuming import give_keys, resume_commands, stalled
 from orchestrator.verbs.run.shared_watch import Following
 from orchestrator.verbs.verb import Notice, SessionWrite, Write
@@ -108,6 +115,9 @@ class Start(BoundWrite, access="run"):
     sandbox: SandboxOn = None
     """None leaves it to the agent file."""
     max_cost: Allowed[float | None] = None
+    until: str | None = None
+    """A command that must pass for a turn to be done."""
+    tries: int | None = None
     title: Allowed[str | None] = None
     tab: Allowed[bool] = True
     labels: Allowed[dict[str, str]] = {}
@@ -144,6 +154,8 @@ class Start(BoundWrite, access="run"):
             team=team,
             agent=addressee(chosen, text or ""),
             yolo=self.yolo,
+            check=self.until and keys.scrub(self.until),
+            tries=tries_for(self.until, self.tries, has_checks=False),
             sandbox=sandbox_setting(team, self.sandbox),
             owner=connection.token,
             fingerprint=for_agent(connection.env, team, chosen.name),
@@ -259,6 +271,7 @@ class Spawn(SessionWrite, BoundWrite, access="run"):
 
     agent: Allowed[str]
     task: Allowed[str]
+    name: Allowed[str] = ""
     worktree: bool = False
     code: Code | None = None
 
@@ -274,6 +287,7 @@ class Spawn(SessionWrite, BoundWrite, access="run"):
             task=task,
             fingerprint=keys,
             worktree=self.worktree,
+            name=self.name,
             binding=binding,
             code=self.code,
             traceparent=self.traceparent,

@@ -1,0 +1,27 @@
+"""This module lets a batch's other tasks go on while one of them waits for the user."""
+
+from eventstore.records import Envelope
+from orchestrator.batch import events as batch
+from orchestrator.session.state import State
+
+
+def stepping_aside(state: State, *, back: bool = False, unless: str = "") -> list[Envelope]:
+    """Returns the command by which a task or its sub-agent frees its slot, or takes it `back`.
+
+    It is none if the batch's budget is named `unless`, since that holds up all the tasks.
+    """
+    order = batch.SetAside(session=state.root, back=back)
+    return [
+        batch.COMMANDS.envelope(f"{state.id}:{state.seq}:aside", budget.partition("/")[0], order)
+        for budget in state.setup.pots
+        if budget.startswith(batch.PREFIX) and budget != unless
+    ]
+
+
+def on_change(state: State, was_asking: bool, was_waiting: bool) -> list[Envelope]:
+    """Returns what a decision must tell batches. A map hears of any wait, to wake its owner's caller."""
+    found = stepping_aside(state, back=was_asking) if was_asking != bool(state.approvals) else []
+    if state.setup.batch and state.setup.parent and was_waiting != (state.status == "waiting"):
+        order = batch.SetAside(session=state.id, back=was_waiting)
+        found.append(batch.COMMANDS.envelope(f"{state.id}:{state.seq}:waits", state.setup.batch, order))
+    return found

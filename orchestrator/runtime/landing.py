@@ -1,0 +1,118 @@
+"""This module lands a worktree's work: it merges it, checks the result, and only then writes it."""
+
+import asyncio
+from pathlib import Path
+
+from filelock import AsyncFileLock
+
+from orchestrator.files import planning, worktree
+from orchestrator.files.landing import Destination, write_whole
+from orchestrator.files.repository import Owner, Repository
+from orchestrator.model.changes import packed, unpacked
+from orchestrator.model.errors import SegueError
+from orchestrator.model.text import one_line
+from orchestrator.model.work import Work
+from orchestrator.runtime import checks
+from orchestrator.runtime.active import ActiveSession
+from orchestrator.session import events as e
+from orchestrator.session.outcomes import LandingHeld
+from orchestrator.session.rewinding import named
+from orchestrator.session.work_state import Landing
+
+_MEND_CONFLICTS = (
+    "These conflict with what is there now: {}. Resolve the conflict markers so that both changes do what "
+    "they were meant to. A file without markers has your version: check that it loses nothing of the other."
+)
+
+
+async def land(active: ActiveSession) -> None:
+    """After a crash it begins again, unless its plan is committed. Applying that twice is harmless."""
+    state, landing = active.state, active.state.work.landing
+    assert landing
+    branch = state.work.landed[-1].branch if landing.started.undo else landing.started.branch
+    try:
+        destination = await Destination.of(Path(state.came_from), active.place.env, branch)
+        store = active.repository(str(destination.top))
+        store.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        async with AsyncFileLock(store.path.with_suffix(".landing"), mode=0o600):
+            if not landing.planned:
+                plan = _plan_undo if landing.started.undo else _plan
+                active.report(await plan(active, landing, destination, store))
+                await active.journal.commit()
+            if landing.planned:
+                await _apply(active, landing.planned, destination, store)
+                active.report(e.LandingEnded(outcome="undone" if landing.started.undo else "landed"))
+    except (SegueError, OSError) as error:
+        if not state.work.landing:
+            raise
+        active.report(LandingHeld(active.keys.scrub(str(error))))
+
+
+async def _plan(
+    active: ActiveSession, landing: Landing, destination: Destination, store: Repository
+) -> e.LandingPlanned | LandingHeld:
+    state, place, started = active.state, active.place, landing.started
+    whole = landing.rebased or await worktree.work_in(place.cwd, place.env, state.work.latest)
+    work = state.work.still_to_land(whole, started.branch)
+    merged = await destination.merge(work, onto := await destination.tree(), markers=True)
+    if merged.conflicts and not started.resolve:
+        return _conflict(merged.conflicts)
+    marked = merged.conflicts or destination.trees.with_markers(work.base, work.tree)
+    if started.checks or (marked and started.resolve):
+        base, tree = (destination.trees.with_submodules(it, whole.tree) for it in (onto, merged.tree))
+        active.report(e.WorkRebased(work=(work := Work(base=base, tree=tree)), was=whole.tree))
+        await active.journal.commit()
+        if not place.cwd.is_dir():
+            extras = state.setup.worktree_files
+            await worktree.create(Path(state.came_from), place.scratch / "worktree", place.env, extras=extras)
+        await worktree.rebase(place.cwd, place.env, whole := work, await destination.parent())
+    if marked:
+        held = (
+            _conflict(marked)
+            if merged.conflicts
+            else LandingHeld(f"It has conflict markers in {named(marked)}.")
+        )
+        return held._replace(for_agent=_MEND_CONFLICTS.format(named(marked)))
+    for command in started.checks:
+        failed = await checks.run(active, command)
+        whole = await worktree.checked(place.cwd, place.env, whole)
+        if failed:
+            subject = f"On the merged result, `{one_line(command, 200)}`"
+            mend = f"{failed.told(subject, to_model=True)}\nMend the cause, and keep what is there working."
+            return LandingHeld(failed.told(subject), mend, whole)
+    if started.branch:
+        message = f"{state.setup.title}\n\n{state.conversation.reply}".strip()
+        tip = await destination.tip()
+        new = tip if merged.tree == onto else await destination.commit(merged.tree, message)
+        return e.LandingPlanned(work=whole, old=tip, new=new)
+    # The user may have gone on editing while the checks ran.
+    changes, conflicts = await destination.plan(work, store, Owner(state.id))
+    if conflicts:
+        return _conflict(conflicts)._replace(work=whole)
+    return e.LandingPlanned(work=whole, changes=active.journal.keep(packed(changes)))
+
+
+def _conflict(paths: list[str]) -> LandingHeld:
+    return LandingHeld(f"It conflicts with what is there now, in {named(paths)}.")
+
+
+async def _plan_undo(
+    active: ActiveSession, landing: Landing, destination: Destination, store: Repository
+) -> e.LandingPlanned | LandingHeld:
+    last = active.state.work.landed[-1].planned
+    if not last.changes:
+        return e.LandingPlanned(work=last.work, old=last.new, new=last.old)
+    step = unpacked(await active.journal.blob(last.changes))
+    plan = await asyncio.to_thread(planning.plan, store, destination.top, Owner(active.state.id), [step])
+    if in_the_way := sorted({*plan.collisions, *plan.missed}):
+        return LandingHeld(f"Later edits conflict with taking it back, in {named(in_the_way)}.")
+    return e.LandingPlanned(work=last.work, changes=active.journal.keep(packed(plan.changes)))
+
+
+async def _apply(
+    active: ActiveSession, planned: e.LandingPlanned, destination: Destination, store: Repository
+) -> None:
+    if planned.changes:
+        await write_whole(store, destination.top, unpacked(await active.journal.blob(planned.changes)))
+    else:
+        await destination.move_branch(planned.old, planned.new)

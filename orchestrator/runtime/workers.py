@@ -1,0 +1,56 @@
+"""This module takes a sub-agent's work from its worktree into its parent's directory, for `merge_work`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.files import worktree
+from orchestrator.files.landing import Destination, write_whole
+from orchestrator.files.repository import Owner, Repository
+from orchestrator.model.changes import files_in
+from orchestrator.model.errors import BadInput
+from orchestrator.model.tools import Output, Place
+from orchestrator.runtime.journal import Journal
+from orchestrator.session.events import WorkMerged
+from orchestrator.session.landing import not_merged
+from orchestrator.session.rewinding import named
+from orchestrator.session.team import known_child
+
+
+async def merge(
+    journal: Journal,
+    repository: Callable[[str], Repository],
+    place: Place,
+    name: str,
+    markers: bool,
+    require_writable: Callable[[Path], object],
+) -> Output:
+    state = journal.state
+    worker = await journal.peek(child := known_child(state, name))
+    if worker.turn or child not in state.family.reports:
+        raise BadInput(f"{name} is still at work. Wait for its report.")
+    if not worker.in_worktree:
+        raise BadInput(f"{name} has no worktree. What it changed is in your directory already.")
+    whole = await worktree.work_in(Path(worker.setup.cwd), place.env, worker.work.latest)
+    work = not_merged(state, child, worker.work.still_to_land(whole, "") if worker.work.landed else whole)
+    destination = await Destination.of(place.cwd, place.env)
+    store = repository(str(destination.top))
+    changes, conflicts = await destination.plan(work, store, Owner(state.id), markers)
+    if conflicts and not changes:
+        advice = (
+            "Move what is in their way." if markers else "`with_conflicts` merges it with conflict markers."
+        )
+        raise BadInput(
+            f"Nothing was changed, since these conflict with your files: {named(conflicts)}. {advice}"
+        )
+    for path in (paths := files_in(changes)):
+        require_writable(destination.top / path)
+    await write_whole(store, destination.top, changes)
+    journal.decide(WorkMerged(child=child, work=whole))
+    said = (
+        f"Merged: {named([f'{it} ({changes[it].kind})' for it in paths])}."
+        if paths
+        else "You have all of it."
+    )
+    if conflicts:
+        said += f" Resolve the conflicts now, in: {named(conflicts)}. One without markers has its version."
+    return Output(said)

@@ -1,0 +1,41 @@
+"""This module applies the events of checks and landings to a session's state."""
+
+from orchestrator.session import events as e
+from orchestrator.session.state import State
+from orchestrator.session.work_state import Landed
+
+
+def check_ran(state: State, event: e.CheckRan) -> None:
+    assert state.turn
+    state.work.check, state.work.latest = event, event.work or state.work.latest
+    state.turn.checks += 1
+    if event.again:
+        state.turn.final = None
+
+
+def turn_ended(state: State, event: e.TurnEnded) -> None:
+    state.work.latest, state.work.review = event.work or state.work.latest, None
+
+
+def rebased(state: State, event: e.WorkRebased) -> None:
+    work = state.work
+    assert work.landing
+    work.latest = work.landing.rebased = event.work
+    if work.check and work.check.work and work.check.work.tree == event.was:  # Its own changes are the same.
+        work.check = work.check.model_copy(update={"work": event.work})
+
+
+def landing_planned(state: State, event: e.LandingPlanned) -> None:
+    assert state.work.landing
+    state.work.landing.planned = event
+
+
+def landing_ended(state: State, event: e.LandingEnded, at: float) -> None:
+    work, landing = state.work, state.work.landing
+    assert landing
+    work.landing, work.ended, work.latest = None, event, event.work or work.latest
+    if event.outcome == "landed" and landing.planned:
+        work.latest = landing.planned.work
+        work.landed.append(Landed(landing.started.branch, landing.planned, at))
+    elif event.outcome == "undone":
+        work.landed.pop()

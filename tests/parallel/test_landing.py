@@ -1,0 +1,166 @@
+import pytest
+
+from tests.files.confined import needs_sandbox
+from tests.harness import eventually
+from tests.parallel.project import CALLER, CHECK, RENAME, edit
+from tests.terminal import Terminal
+
+pytestmark = needs_sandbox
+
+
+@pytest.mark.slow
+@pytest.mark.ray
+def test_twenty_tasks_are_reviewed_and_land_through_a_kill(project):
+    plain = {f"t{n}": edit(5 * n + 20, f"task {n}") for n in range(14)}
+    odd = {"one": edit(5, "one"), "two": edit(5, "two"), "rename": RENAME, "caller": CALLER}
+    project.batch(plain | odd | {"deleter": "rm test_old.py", "idler": ">All is well."}, check=CHECK)
+    project.sh(edit(1, "mine"))
+    found = project.review()
+    assert {id: it["flags"] for id, it in found.items() if it["flags"]} == {
+        "deleter": ["deleted_tests"],
+        "idler": ["changed_nothing"],
+    }
+    overlaps = {id: it["overlaps"] for id, it in found.items() if it["overlaps"]}
+    assert overlaps == {"one": ["two"], "two": ["one"]}
+
+    with project.segue.start("land", "night") as first:
+        eventually(lambda: "task 7" in project.read("notes.txt"))
+        first.kill(), project.kill_engine()
+    assert "task 13" not in project.read("notes.txt")
+    landed, held = project.land(code=1)
+    assert landed == [*plain, "one", "rename", "deleter"]
+    assert "conflicts" in held.pop("two") and "AttributeError" in held.pop("caller") and not held
+    notes = project.read("notes.txt")
+    assert notes.startswith("mine\n") and notes.count("task") == 14 and "<<<" not in notes
+    project.sh(CHECK)
+
+
+def test_what_conflicts_or_fails_together_is_held_and_resolved_and_all_is_undone(project):
+    project.batch(
+        {"one": edit(5, "one"), "two": edit(5, "two"), "rename": RENAME, "caller": CALLER}, check=CHECK
+    )
+    project.sh(f"{edit(1, 'mine')}; git add notes.txt; echo new > untracked.txt")
+    before, index = project.files(), project.sh("git ls-files -s; git rev-parse HEAD")
+    landed, held = project.land("--dry-run", code=1)
+    assert (landed, [*held]) == (["one", "rename", "caller"], ["two"]) and project.files() == before
+
+    landed, held = project.land(code=1)
+    assert landed == ["one", "rename"] and "notes.txt" in held["two"] and "AttributeError" in held["caller"]
+    assert project.sh("sed -n '1p;5p' notes.txt") == "mine\none\n" and project.sh(f"{CHECK} 2>&1")
+    assert [it["landing"] for it in project.review().values()] == ["landed", "held", "landed", "held"]
+
+    project.mend = "sed -i '/^<<<</,/^>>>>/c both' notes.txt; sed -i s/price/cost/ test_price.py"
+    assert project.land("--resolve") == (["one", "rename", "two", "caller"], {})
+    assert project.sh("sed -n '1p;5,6p' notes.txt") == "mine\nboth\nline 6\n"
+    assert "cost()" in project.read("test_price.py")
+
+    assert len(project.segue.json("land", "night", "--undo")["undone"]) == 4
+    assert project.files() == before and project.sh("git ls-files -s; git rev-parse HEAD") == index
+
+
+def test_markers_that_an_agent_leaves_never_land(project):
+    project.batch({"one": edit(5, "one"), "two": edit(5, "two")})
+    for options in (["--resolve"], []):
+        assert "markers" in project.land(*options, code=1)[1]["two"]
+    assert "<<<" not in project.read("notes.txt")
+
+
+def test_a_branch_gets_a_commit_for_each_piece_and_none_of_the_users_edits(project):
+    project.sh(edit(1, "mine"))
+    project.batch({"one": edit(5, "one"), "new": "mkdir lib; echo x > lib/new.py"}, check=CHECK)
+    before = project.files()
+    assert "checked out" in project.segue("land", "night", "--branch", "main", code=2).stderr
+    for _ in range(2):
+        assert project.land("--branch", "work") == (["one", "new"], {})
+    assert project.sh("git log --format=%s work") == "night/new\nnight/one\nStart\n"
+    assert project.sh("git show work:notes.txt | sed -n '1p;5p'") == "line 1\none\n"
+    assert project.files() == before
+    project.segue("land", "night", "--undo")
+    assert project.sh("git branch --format='%(refname:short)'") == "main\n"
+
+
+def test_landing_keeps_what_git_does_not_know_and_an_undo_keeps_later_edits(project):
+    commands = {"log": "sed -i /log/d .gitignore; echo theirs > my.log", "edit": edit(5, "one")}
+    project.batch(commands | {"moved": "mkdir -p a/b; mv shop.py a/b; ln -s b a/link; chmod +x a/b/*"})
+    project.sh("echo precious > my.log; chmod 600 notes.txt")
+    before = project.files()
+    landed, held = project.land(code=1)
+    assert landed == ["edit", "moved"] and "my.log" in held["log"] and project.read("my.log") == "precious\n"
+    assert project.sh("stat -c %a notes.txt; readlink a/link; test -x a/b/shop.py") == "600\nb\n"
+
+    project.sh(edit(5, "mine"))
+    assert "Later edits" in project.land("--undo", code=1)[1]["edit"]
+    project.sh(f"{edit(5, 'one')}; {edit(50, 'later')}")
+    project.segue("land", "night", "--undo")
+    assert project.sh("sed -n '5p;50p' notes.txt") == "line 5\nlater\n"
+    project.sh(edit(50, "line 50"))
+    assert project.files() == before
+
+
+def test_an_edit_made_while_the_check_runs_is_kept(project):
+    project.batch({"one": edit(5, "one")})
+    [tree] = project.segue.home.glob("scratch/*/worktree")
+    with project.segue.start(
+        "land", "night", "--check", "touch a.log; until [ -e b.log ]; do sleep .05; done"
+    ) as land:
+        eventually((tree / "a.log").exists)
+        project.sh(edit(50, "mine")), (tree / "b.log").touch()
+        assert land.wait() == 0
+    assert project.sh("sed -n '5p;50p' notes.txt") == "one\nmine\n"
+
+
+def test_work_lands_after_its_worktree_is_cleaned_and_later_work_lands_on_top(project):
+    tasks = project.batch({"one": edit(5, "one"), "two": edit(9, "two")})
+    project.land("--only", "one")
+    project.segue("send", tasks["one"]["session"], f"$ {edit(5, 'again')}")
+    project.segue("clean")
+    assert not [*project.segue.home.glob("scratch/*/worktree")]
+    assert project.land("--check", CHECK) == (["one", "two"], {})
+    assert project.sh("sed -n '5p;9p' notes.txt") == "again\ntwo\n"
+
+
+def test_review_flags_what_deserves_a_look(project):
+    commands = {"asks": ">Which file do you mean?", "weakens": "echo >> test_shop.py", "later": edit(5, "a")}
+    tasks = project.batch(commands | {"breaks": "echo '(' > shop.py"}, check=f"touch made; {CHECK}", code=1)
+    (project.segue.home / "scratch" / tasks["later"]["session"] / "worktree/by-hand").write_text("x\n")
+    found = project.review()
+    assert {id: it["flags"] for id, it in found.items()} == {
+        "asks": ["changed_nothing", "ended_on_question"],
+        "weakens": ["edited_tests"],
+        "later": ["changed_after_check"],
+        "breaks": ["failed_check"],
+    }
+    assert found["weakens"]["files"] == [
+        {"path": "test_shop.py", "change": "modified", "added": 1, "removed": 0}
+    ]
+    assert "did not finish" in project.land(code=1)[1]["breaks"] and not (project.folder / "made").exists()
+
+
+def test_on_a_terminal_pieces_are_accepted_rejected_and_sent_back(project):
+    project.batch({"one": edit(5, "one"), "two": edit(9, "two"), "three": edit(13, "three")})
+    with Terminal(project.segue, "review", "night", size=(100, 40)) as terminal:
+        for shown, typed in [
+            ("(1/3)", "a"),
+            ("(2/3)", "r"),
+            ("(3/3)", "s"),
+            ("comment", f"$ {edit(13, 'b')}"),
+        ]:
+            terminal.see(shown)
+            terminal.picture(f"review-{typed[0]}")
+            terminal.type(f"{typed}\n")
+        terminal.see("Land the 1")
+        terminal.type("\n")
+        assert terminal.exit_code() == 0 and "+two" in terminal.text
+    eventually(lambda: project.review()["three"]["status"] == "done")
+    assert project.land() == (["one", "three"], {})
+    assert project.sh("sed -n '5p;9p;13p' notes.txt") == "one\nline 9\nb\n"
+
+
+def test_a_confined_agent_cannot_land_and_mistakes_are_named(project):
+    project.batch({"one": edit(5, "one")})
+    marked = {"SEGUE_TOOL_OF": project.review()["one"]["session"]}
+    project.segue("land", "night", env=marked, code=1)
+    assert "It has: one" in project.segue("land", "night", "--only", "on", code=2).stderr
+    assert "no session or batch" in project.segue("review", "day", code=2).stderr
+    assert "has landed" in project.segue("land", "night", "--undo", code=2).stderr
+    assert not project.sh("git status --short")
