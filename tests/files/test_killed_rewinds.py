@@ -48,13 +48,13 @@ def test_any_history_with_kills_is_taken_back_and_brought_forward(world, monkeyp
             await ticks(100)
         return await real_run(toolbox, call, *more)
 
-    async def half_apply(work, *arguments):
+    async def half_apply(work, *arguments, **options):
         if work is real_apply and kills[-1:] != ["rewind"]:
             repository, directory, changes = arguments
             work(repository, directory, dict(list(changes.items())[: chance.randint(0, len(changes))]))
             kills.append("rewind"), world.loop.call_soon(world.crash, session)
             await ticks(100)
-        return work(*arguments)
+        return work(*arguments, **options)
 
     monkeypatch.setattr(Toolbox, "run", run)
     monkeypatch.setattr(checkpoints.asyncio, "to_thread", half_apply)
