@@ -27,7 +27,7 @@ from orchestrator.client.slots import Slots, Start
 from orchestrator.client.sweeping import SWEEP_SECONDS, Sweeper
 from orchestrator.model.errors import SegueError
 from orchestrator.model.tools import Output
-from orchestrator.system.presence import presence, remote_program
+from orchestrator.system.presence import announce_closing, presence, remote_program
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.run.python_tools import (
@@ -119,6 +119,8 @@ class ToolRunner:
     def close(self) -> None:
         """Waits for running calls. Later calls are left for another copy of the program."""
         with self._lock:
+            if self._home and self._background:
+                announce_closing(self._home / "scratch", self.bindings.program)
             self.closing.set()
         for key, (call, _, _) in list(self._limited.items()):
             if not isinstance(self._target(call), Target):

@@ -13,7 +13,7 @@ from orchestrator.session.approvals import is_allowed
 from orchestrator.session.commands import Return, Take
 from orchestrator.session.python_tools import awaited
 from orchestrator.session.state import Assignment
-from orchestrator.system.presence import LEASE_SECONDS, present, server_is_down
+from orchestrator.system.presence import LEASE_SECONDS, is_closing, present, server_is_down
 
 OFFER_SECONDS = 2.0
 """If no program takes a call for this long, the turn pauses and the session releases its actor."""
@@ -27,7 +27,9 @@ def call_program(active: ActiveSession, call: Call | None) -> None:
     """The turn's program gets the call without an offer if it is known to run, which saves a round trip."""
     home = active.state.binding.program
     there = bool(home) and present(active.host.scratch, home)
-    if there is None and active.state.program_away and not active.state.binding.id:
+    if there and is_closing(active.host.scratch, home):
+        there = None
+    elif there is None and active.state.program_away and not active.state.binding.id:
         there = False  # It has nothing of this turn's, and did not answer last time.
     active.report(o.ProgramNeeded(call, home if there else "", home if there is None else ""))
 

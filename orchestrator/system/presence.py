@@ -71,6 +71,18 @@ def presence(scratch: Path) -> Iterator[str]:
                 (folder / name).unlink()
 
 
+def announce_closing(scratch: Path, program: str) -> None:
+    """From now on it may miss a call, so it is offered them, and none counts as begun until it takes it."""
+    with suppress(OSError):
+        os.truncate(scratch / "programs" / program, 1)
+
+
+def is_closing(scratch: Path, program: str) -> bool:
+    with suppress(OSError):
+        return (scratch / "programs" / program).stat().st_size > 0
+    return False
+
+
 def remote_program() -> str:
     """Returns a new id for a program that is heard only through a server."""
     return secrets.token_hex(8)

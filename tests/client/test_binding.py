@@ -165,6 +165,22 @@ def test_a_call_that_stands_by_takes_the_turn_once_its_program_has_gone(client, 
     assert results(client, session) == ["a", "b None None"]
 
 
+def test_a_call_that_a_closing_program_never_saw_is_not_taken_for_lost(client, other):
+    asked, release = threading.Event(), threading.Event()
+    agent = agent_with(lambda _: asked.set() or (release.wait(60) and call("who")), "Done.", tools=[who])
+    session = other.run(agent, "Go.", deps=Shop("a"), detach=True).session
+    assert asked.wait(60)
+
+    def after_it_stops_watching():
+        release.set()
+        eventually(lambda: any(it.type == "program_called" for it in client.events(session)))
+
+    other._tools._presence.callback(after_it_stops_watching)
+    other.close()
+    assert client.wait(session, agent=agent, deps=Shop("b")).reply == "Done."
+    assert results(client, session) == ["b None None"]
+
+
 def test_an_approval_returns_its_own_turn_and_not_the_next_callers(client):
     agent = agent_with(call("confirm"), "For Ann.", "For Bob.")
     session = client.run(agent, "Go.", caller={"user": "ann"}).session
