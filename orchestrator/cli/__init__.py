@@ -23,6 +23,8 @@ def main() -> None:
         # With no arguments at all, the help has been printed and there is no message.
         if message := error.format_message():
             context = getattr(error, "ctx", None)
+            if message.startswith("No such command") and arguments[2:] and f"'{arguments[0]}'" in message:
+                message += " To give the agent a task, put it in quotes."
             note(f"{message}\nSee `{context.command_path if context else 'segue'} --help`.", "red")
         sys.exit(error.exit_code)
     except typer.Abort:

@@ -1,6 +1,8 @@
 """This module defines the arguments, options and helpers that the `segue` commands share."""
 
 import os
+import select
+import stat
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,6 +87,7 @@ Attached = Annotated[
 
 INTERRUPTED = 130
 _MAX_INPUT = 32_000_000
+_INPUT = Path("-")
 
 
 Until = Annotated[
@@ -144,4 +147,19 @@ def read_team(file: Path, models: Sequence[str] | None = None, through: "Transpo
 
 
 def attachments(paths: Sequence[Path] | None) -> "tuple[verbs.attachments.Attachment, ...]":
-    return tuple(map(verbs.attachments.Attachment.read, paths or ()))
+    """The path `-` is standard input, which is left out if it is empty."""
+    kind, found = verbs.attachments.Attachment, []
+    for path in paths or ():
+        if path != _INPUT:
+            found.append(kind.read(path))
+        elif text := text_or_input("-"):
+            found.append(kind(name="standard input", data=text.encode()))
+    return tuple(found)
+
+
+def piped() -> list[Path]:
+    """Returns standard input as an attachment's path, if it is a pipe or a file."""
+    mode = os.fstat(0).st_mode
+    if stat.S_ISFIFO(mode) and not select.select([0], [], [], 1)[0]:
+        note("Reading standard input until it ends. `< /dev/null` skips that.")
+    return [_INPUT] if stat.S_ISFIFO(mode) or stat.S_ISREG(mode) else []

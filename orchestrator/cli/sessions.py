@@ -51,7 +51,7 @@ def run(
     With no FILE, as in `segue run "fix the tests"`, a prompt of several words goes to the built-in agent.
     """
     if prompt is None and _is_task(file):
-        file, prompt = CODER, file
+        file, prompt, attach = CODER, file, [*(attach or ()), *o.piped()]
 
     def prepared() -> "verbs.sessions.Start":
         o.load_env_files(env_file)
@@ -204,9 +204,9 @@ def chat(
     elif prompt is None:
         raise BadInput("A chat needs a terminal. Use `segue send`.")
     elif is_new:
-        run(CODER, prompt, model=model, sandbox=sandbox)
+        run(CODER, prompt, model=model, sandbox=sandbox, attach=o.piped())
     else:
-        send(find(), prompt)
+        send(find(), prompt, attach=o.piped())
 
 
 def init(

@@ -22,9 +22,11 @@ def names_a_file(text: str) -> bool:
 
 
 def spelled_out(arguments: Sequence[str], on_terminal: bool) -> list[str]:
-    """Turns a short form into the `chat` command that it stands for, and leaves anything else alone."""
+    """Turns a short form into the command that it stands for, and leaves anything else alone."""
     if not arguments:
         return ["chat"] if on_terminal else []
+    if arguments[0] in ("-p", "--print"):
+        return ["run", *arguments[1:]]
     if not (arguments[0].partition("=")[0] in _CHAT_OPTIONS or is_prompt(arguments[0])):
         return [*arguments]
     words = ["chat"]

@@ -57,3 +57,12 @@ def test_a_prompt_needs_no_command_and_no_file(segue):
             assert "> fix the tests" in terminal.text
     said = [request.last_text for request in model.requests]
     assert said == ["read https://a.invalid/", "修复测试", "fix the tests", "and the docs"]
+
+
+def test_what_is_piped_to_a_short_form_is_attached(segue):
+    with FakeModel(lambda request: f"Seen: {'heron' in request.text}") as model:
+        env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url}
+        for form in ([], ["run"], ["-p"]):
+            assert segue(*form, "explain this", input="heron", env=env).stdout == "Seen: True\n"
+        assert segue("run", "coder", "explain this", input="heron", env=env).stdout == "Seen: False\n"
+    assert "in quotes" in segue("fix", "the", "tests", code=2).stderr
