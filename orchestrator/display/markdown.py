@@ -91,6 +91,8 @@ def _inline(node: Node) -> Content:
             return Content("\n")
         case "text":
             return plain(node.content)
+        case "strong" if node.markup == "__" and inside.plain.isidentifier():  # As in `__init__.py`.
+            return plain(f"__{inside.plain}__")
         case "code_inline":
             return plain(node.content, "$text-accent")
         case "link" | "image":

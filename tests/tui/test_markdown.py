@@ -61,8 +61,8 @@ def test_a_table_with_too_many_columns_is_shown_a_row_at_a_time():
 
 
 def test_a_file_name_is_no_link():
-    [line] = MarkdownRenderer().lines("See setup.py and notes.md", 80)
-    assert not line.text.spans
+    [line] = MarkdownRenderer().lines("See setup.py, __init__.py and notes.md", 80)
+    assert not line.text.spans and "__init__.py" in line.text.plain
 
 
 def test_a_growing_reply_is_set_as_if_it_had_come_whole():
