@@ -143,6 +143,4 @@ def land(
         for line in landing_lines(done, dry_run):
             say(*line)
     warn(done.notes)
-    if done.held and not (as_json or resolve or undo):
-        note("--resolve sends what conflicts or fails back to the agent that wrote it.")
     raise typer.Exit(int(bool(done.held)))

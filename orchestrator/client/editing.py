@@ -170,7 +170,7 @@ class EditMethods(ClientBase):
         resolve: bool = False,
         dry_run: bool = False,
         undo: bool = False,
-    ) -> "verbs.landing.Landing":
+    ) -> "verbs.landing.LandingReport":
         """Merges the work of a batch or a session from its worktrees, one piece at a time."""
         how: dict[str, Any] = {"branch": branch, "resolve": resolve, "dry_run": dry_run, "undo": undo}
         return self._call(verbs.landing.Land(target=target, only=tuple(only), check=check, **how))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from orchestrator.model.text import one_line
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.files.landing import Landing
+    from orchestrator.verbs.files.landing import LandingReport
     from orchestrator.verbs.files.review import ReviewedPiece
 
 
@@ -23,10 +23,12 @@ def standing(piece: "ReviewedPiece") -> str:
 def remarks(piece: "ReviewedPiece") -> str:
     """Says what deserves a look."""
     overlaps = [f"overlaps {one_line(', '.join(piece.overlaps), 60)}"] if piece.overlaps else []
-    return "; ".join([*(flag.replace("_", " ").replace("on q", "on a q") for flag in piece.flags), *overlaps])
+    ignored = [f"ignored by git: {one_line(', '.join(piece.ignored), 60)}"] if piece.ignored else []
+    flags = [flag.replace("_", " ").replace("on q", "on a q") for flag in piece.flags]
+    return "; ".join([*flags, *overlaps, *ignored])
 
 
-def landing_lines(done: "Landing", dry_run: bool) -> Iterator[tuple[str, Literal["", "dim", "yellow"]]]:
+def landing_lines(done: "LandingReport", dry_run: bool) -> Iterator[tuple[str, Literal["", "dim", "yellow"]]]:
     """Yields each line with its style."""
     for word, ids in (
         ("would land" if dry_run else "landed", done.landed),

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Mapping
@@ -18,11 +19,27 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.work import Work
 from orchestrator.session.rewinding import named
 
+_Versions = dict[str, Version | None]
+
 
 class Planned(NamedTuple):
     changes: Changes
     """For `restoring.apply`, at the top of the repository."""
     conflicts: list[str]
+
+
+class InTheWay(SegueError):
+    """A conflict that the work's agent cannot resolve."""
+
+    def __init__(self, paths: list[str], unseen: bool = False) -> None:
+        what = (
+            "what git does not see, such as an ignored file, or an edit that a filter or skip-worktree hides"
+            if unseen
+            else "what is there now, and conflict markers cannot show that"
+        )
+        super().__init__(
+            f"In {named(paths)}, it conflicts with {what}. Move yours aside, or have it changed."
+        )
 
 
 class Destination:
@@ -69,10 +86,20 @@ class Destination:
             raise BadInput("The repository has no commit for a branch to begin at.")
         return await self._git("rev-parse", f"{parent}^{{tree}}")
 
-    async def merge(self, work: Work, onto: str, markers: bool = False) -> Merged:
+    async def merge(self, work: Work, onto: str) -> Merged:
         if not self.trees.has(work.base, work.tree):
             raise SegueError("Its worktree was removed, and git has since pruned its files.")
-        return await asyncio.to_thread(self.trees.merge, work.base, onto, work.tree, markers)
+        merged = await asyncio.to_thread(self.trees.merge, work.base, onto, work.tree)
+        if merged.unmarked:
+            raise InTheWay(merged.unmarked)
+        return merged
+
+    async def has_commit(self, commit: str) -> bool:
+        """Whether the branch has it."""
+        tip = await self.tip()
+        return (
+            bool(tip) and self.trees.has(commit) and not await self._git("rev-list", "-1", commit, f"^{tip}")
+        )
 
     async def commit(self, tree: str, message: str) -> str:
         """Makes a commit in the user's name, or else in Segue's. It moves no branch."""
@@ -84,46 +111,58 @@ class Destination:
     async def move_branch(self, old: str, new: str) -> None:
         """An empty string stands for no branch. Doing it again is harmless."""
         if (tip := await self.tip()) not in (old, new):
-            raise SegueError(f"The branch {self.branch} has moved since.")
+            raise SegueError(f"The branch {self.branch} has moved since. Use `git revert` there.")
         if tip != new:
             await self._git("update-ref", *([self._ref, new] if new else ["-d", self._ref]), old)
 
     async def plan(self, work: Work, store: Repository, owner: Owner, markers: bool = False) -> Planned:
         """Plans the changes to the working tree. With `markers`, conflicts in text do not stop it."""
-        paths = [*files_only(await asyncio.to_thread(self.trees.changes, work.base, work.tree))]
-        # The files are read first, so that an edit from here on shows as a difference, and is merged.
-        found = await asyncio.to_thread(_versions, store, self.top, paths)
-        merged = await self.merge(work, onto := await self.tree(), markers)
-        changes = files_only(await asyncio.to_thread(self.trees.changes, onto, merged.tree))
-        if merged.conflicts and not (markers and changes.keys() <= found.keys()):
+        merged = await self.merge(work, onto := await self.tree())
+        if merged.conflicts and not markers:
             return Planned({}, merged.conflicts)
-        wanted = await self._checked_out(changes, store)
-        # A rewind of this step is the landing.
-        step = {
-            path: Change(_with_permissions(wanted[path], found[path]), found[path] if it.old else None)
-            for path, it in changes.items()
-        }
+        changes = files_only(await asyncio.to_thread(self.trees.changes, onto, merged.tree))
+        found = await asyncio.to_thread(_versions, store, self.top, [*changes])
+        old = await self._checked_out({path: it.old for path, it in changes.items()}, store)
+        new = await self._checked_out({path: it.new for path, it in changes.items()}, store)
+        # A rewind of this step is the landing. It merges whatever else the files hold by then.
+        step = await asyncio.to_thread(_step, store, found, old, new)
         step |= _folders(self.top, step)
         plan = await asyncio.to_thread(planning.plan, store, self.top, owner, [step])
         if in_the_way := sorted({*plan.collisions, *plan.missed}):
-            return Planned({}, in_the_way)
+            raise InTheWay(in_the_way, unseen=True)
         return Planned(plan.changes, merged.conflicts)
 
-    async def _checked_out(self, changes: Changes, store: Repository) -> dict[str, Version | None]:
-        """Returns the new versions as git would write them, with the user's line ends and filters."""
-        entries = [(path, it.new.mode, it.new.object) for path, it in changes.items() if it.new]
+    async def _checked_out(self, versions: _Versions, store: Repository) -> _Versions:
+        """Returns the versions as git would write them, with the user's line ends and filters."""
+        entries = [(path, it.mode, it.object) for path, it in versions.items() if it]
         tree = await asyncio.to_thread(self.trees.tree, entries)
         with tempfile.TemporaryDirectory() as folder:
             index, files = Path(folder, "index"), Path(folder, "files")
             await self._git("-c", "core.sparseCheckout=false", "read-tree", tree, index=index)
             await self._git("checkout-index", "--all", f"--prefix={files}/", index=index)
-            wanted = await asyncio.to_thread(_versions, store, files, [*changes])
-        if large := [path for path, it in wanted.items() if it and it.omitted]:
+            written = await asyncio.to_thread(_versions, store, files, [path for path, *_ in entries])
+        if large := [path for path, it in written.items() if it and it.omitted]:
             raise SegueError(f"{large[0]} is too large to land in the working tree. Land it on a branch.")
-        return wanted
+        return dict.fromkeys(versions) | written
 
 
-def _versions(store: Repository, directory: Path, paths: list[str]) -> dict[str, Version | None]:
+def _step(store: Repository, found: _Versions, old: _Versions, new: _Versions) -> dict[str, Change]:
+    """Gives both sides the permissions and the line ends of the user's file, where git ignores those."""
+    step = {}
+    with store.locked(), store.reading() as read:
+        for path, own in found.items():
+            sides = [_with_permissions(it[path], own) for it in (new, old)]
+            if own and own.regular and (was := sides[1]) and was.regular and was.object != own.object:
+                crlf = b"\r\n" in read(own.object)
+                for at, side in enumerate(sides) if crlf != (b"\r\n" in read(was.object)) else ():
+                    if side and side.regular and b"\0" not in (text := read(side.object)):
+                        text = re.sub(rb"\r?\n", b"\r\n" if crlf else b"\n", text)
+                        sides[at] = side._replace(object=store.store(text))
+            step[path] = Change(sides[0], sides[1])
+    return step
+
+
+def _versions(store: Repository, directory: Path, paths: list[str]) -> _Versions:
     disk = Disk(directory)
     with store.locked(), packs.writing(store) as objects:
         return {path: disk.version(objects, path) for path in paths}

@@ -10,7 +10,7 @@ from orchestrator.files.repository import GIT_SECONDS, Repository, finish
 from orchestrator.model.changes import Change, Changes, Version
 
 _LABELS = ("-L", "already there", "-L", "before both", "-L", "this work")
-MARKER = f"<<<<<<< {_LABELS[1]}"
+MARKER, LAST_MARKER = f"<<<<<<< {_LABELS[1]}", f">>>>>>> {_LABELS[5]}"
 
 
 class Carried(NamedTuple):

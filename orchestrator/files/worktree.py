@@ -1,17 +1,22 @@
 """Creates, reads and removes a session's git worktree, without touching the user's files or branches."""
 
 import asyncio
+import filecmp
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from orchestrator.files import shared_dependencies
+from orchestrator.files.omissions import rebuildable
 from orchestrator.files.trees import Trees
 from orchestrator.model.errors import SegueError
 from orchestrator.model.work import Work
+from orchestrator.system.git_root import git_root
 from orchestrator.system.process import run_program
 
 GIT_SECONDS = 600
@@ -21,6 +26,7 @@ SETUP = ".worktreesetup"
 
 _BASE = "refs/worktree/segue-base"
 """Private to each worktree. It is written last, so it also says that the worktree is whole."""
+_LITTER = re.compile(r"(?:\.py[co]|\.egg-info/|\.tsbuildinfo|(?:^|/)\.(?:coverage|DS_Store|hypothesis/))$")
 _OTHER_REPOSITORY = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}
 IDENTITY = {
     f"GIT_{role}_{part}": value
@@ -109,8 +115,30 @@ async def work_in(cwd: Path, env: Mapping[str, str], earlier: Work | None = None
         trees = Trees.at(top)
         if trees.has(earlier.tree, earlier.after_check):
             own = await asyncio.to_thread(trees.merge, earlier.after_check, earlier.tree, tree)
-            return Work(base=base, tree=own.tree, after_check=tree)
+            return Work(base=base, tree=tree if own.conflicts else own.tree, after_check=tree)
     return Work(base=base, tree=tree)
+
+
+async def ignored_output(cwd: Path, env: Mapping[str, str], origin: Path) -> list[str]:
+    """Returns what is in the worktree but not in its work, since git ignores it. It leaves caches out."""
+    if not (cwd.is_dir() and (top := git_root(cwd))):
+        return []
+    source, found = git_root(origin) or origin, []
+    listed = await git(top, env, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+    # A folder that holds only ignored files comes just before them.
+    paths = [it for it, then in pairwise(listed.split("\0")) if not (it[-1] == "/" and then.startswith(it))]
+    for path in paths:
+        folders = (it for it in (top / path, *(top / path).parents) if it.is_relative_to(top) and it.is_dir())
+        rebuilt = any(rebuildable(it.name, os.listdir(it)) for it in folders)
+        if not (rebuilt or _LITTER.search(path) or _is_copy(top / path, source / path)):
+            found.append(path)
+    return found
+
+
+def _is_copy(path: Path, source: Path) -> bool:
+    if path.is_dir() and not path.is_symlink():
+        return all(_is_copy(it, source / it.name) for it in path.iterdir())
+    return not path.is_file() or (source.is_file() and filecmp.cmp(path, source, shallow=False))
 
 
 async def checked(cwd: Path, env: Mapping[str, str], work: Work) -> Work:

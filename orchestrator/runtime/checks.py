@@ -17,9 +17,9 @@ class Failed(NamedTuple):
     output: str
 
     def told(self, subject: str, to_model: bool = False) -> str:
-        return (
-            f"{subject} {self.how}. {self.output[-(_FOR_THE_MODEL if to_model else _FOR_THE_USER) :]}".strip()
-        )
+        end = self.output[-(_FOR_THE_MODEL if to_model else _FOR_THE_USER) :]
+        shown = end if end == self.output else "…\n" + (end.partition("\n")[2] or end)
+        return f"{subject} {self.how}. {shown}".strip()
 
 
 async def run(active: ActiveSession, command: str, **variables: str) -> Failed | None:

@@ -8,7 +8,7 @@ from filelock import AsyncFileLock
 from orchestrator.files import planning, worktree
 from orchestrator.files.landing import Destination, write_whole
 from orchestrator.files.repository import Owner, Repository
-from orchestrator.model.changes import packed, unpacked
+from orchestrator.model.changes import files_in, packed, unpacked
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import one_line
 from orchestrator.model.work import Work
@@ -21,7 +21,7 @@ from orchestrator.session.work_state import Landing
 
 _MEND_CONFLICTS = (
     "These conflict with what is there now: {}. Resolve the conflict markers so that both changes do what "
-    "they were meant to. A file without markers has your version: check that it loses nothing of the other."
+    "they were meant to. An empty side of a whole file means that the file was deleted there."
 )
 
 
@@ -29,9 +29,8 @@ async def land(active: ActiveSession) -> None:
     """After a crash it begins again, unless its plan is committed. Applying that twice is harmless."""
     state, landing = active.state, active.state.work.landing
     assert landing
-    branch = state.work.landed[-1].branch if landing.started.undo else landing.started.branch
     try:
-        destination = await Destination.of(Path(state.came_from), active.place.env, branch)
+        destination = await Destination.of(Path(state.came_from), active.place.env, landing.started.branch)
         store = active.repository(str(destination.top))
         store.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         async with AsyncFileLock(store.path.with_suffix(".landing"), mode=0o600):
@@ -53,8 +52,8 @@ async def _plan(
 ) -> e.LandingPlanned | LandingHeld:
     state, place, started = active.state, active.place, landing.started
     whole = landing.rebased or await worktree.work_in(place.cwd, place.env, state.work.latest)
-    work = state.work.still_to_land(whole, started.branch)
-    merged = await destination.merge(work, onto := await destination.tree(), markers=True)
+    work = whole if started.again else state.work.still_to_land(whole, started.branch)
+    merged = await destination.merge(work, onto := await destination.tree())
     if merged.conflicts and not started.resolve:
         return _conflict(merged.conflicts)
     marked = merged.conflicts or destination.trees.with_markers(work.base, work.tree)
@@ -66,13 +65,12 @@ async def _plan(
             extras = state.setup.worktree_files
             await worktree.create(Path(state.came_from), place.scratch / "worktree", place.env, extras=extras)
         await worktree.rebase(place.cwd, place.env, whole := work, await destination.parent())
+    if merged.conflicts:
+        return _conflict(marked)
     if marked:
-        held = (
-            _conflict(marked)
-            if merged.conflicts
-            else LandingHeld(f"It has conflict markers in {named(marked)}.")
+        return LandingHeld(
+            f"It has conflict markers in {named(marked)}.", _MEND_CONFLICTS.format(named(marked))
         )
-        return held._replace(for_agent=_MEND_CONFLICTS.format(named(marked)))
     for command in started.checks:
         failed = await checks.run(active, command)
         whole = await worktree.checked(place.cwd, place.env, whole)
@@ -88,24 +86,28 @@ async def _plan(
     # The user may have gone on editing while the checks ran.
     changes, conflicts = await destination.plan(work, store, Owner(state.id))
     if conflicts:
-        return _conflict(conflicts)._replace(work=whole)
+        return LandingHeld(f"It conflicts with an edit made meanwhile, in {named(conflicts)}.", work=whole)
     return e.LandingPlanned(work=whole, changes=active.journal.keep(packed(changes)))
 
 
 def _conflict(paths: list[str]) -> LandingHeld:
-    return LandingHeld(f"It conflicts with what is there now, in {named(paths)}.")
+    return LandingHeld(
+        f"It conflicts with what is there now, in {named(paths)}.", _MEND_CONFLICTS.format(named(paths))
+    )
 
 
 async def _plan_undo(
     active: ActiveSession, landing: Landing, destination: Destination, store: Repository
 ) -> e.LandingPlanned | LandingHeld:
-    last = active.state.work.landed[-1].planned
+    last = active.state.work.landed_on(landing.started.branch)[-1].planned
     if not last.changes:
         return e.LandingPlanned(work=last.work, old=last.new, new=last.old)
     step = unpacked(await active.journal.blob(last.changes))
     plan = await asyncio.to_thread(planning.plan, store, destination.top, Owner(active.state.id), [step])
     if in_the_way := sorted({*plan.collisions, *plan.missed}):
         return LandingHeld(f"Later edits conflict with taking it back, in {named(in_the_way)}.")
+    if files_in(step) and not files_in(plan.changes):
+        return LandingHeld("Your files do not have it now, so there is nothing to take back.")
     return e.LandingPlanned(work=last.work, changes=active.journal.keep(packed(plan.changes)))
 
 

@@ -8,6 +8,7 @@ from orchestrator.files.landing import Destination, write_whole
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import files_in
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import is_session
 from orchestrator.model.tools import Output, Place
 from orchestrator.runtime.journal import Journal
 from orchestrator.session.events import WorkMerged
@@ -25,32 +26,34 @@ async def merge(
     require_writable: Callable[[Path], object],
 ) -> Output:
     state = journal.state
-    worker = await journal.peek(child := known_child(state, name))
-    if worker.turn or child not in state.family.reports:
+    worker = await journal.peek(name) if is_session(name) else None
+    if not (worker and worker.setup.parent == state.id):  # A map's items are known only by their ids.
+        worker = await journal.peek(known_child(state, name))
+    if worker.turn or not worker.ended:
         raise BadInput(f"{name} is still at work. Wait for its report.")
     if not worker.in_worktree:
         raise BadInput(f"{name} has no worktree. What it changed is in your directory already.")
     whole = await worktree.work_in(Path(worker.setup.cwd), place.env, worker.work.latest)
-    work = not_merged(state, child, worker.work.still_to_land(whole, "") if worker.work.landed else whole)
+    work = not_merged(state, worker.id, worker.work.still_to_land(whole, "") if worker.work.landed else whole)
     destination = await Destination.of(place.cwd, place.env)
     store = repository(str(destination.top))
     changes, conflicts = await destination.plan(work, store, Owner(state.id), markers)
-    if conflicts and not changes:
-        advice = (
-            "Move what is in their way." if markers else "`with_conflicts` merges it with conflict markers."
-        )
+    if conflicts and not markers:
         raise BadInput(
-            f"Nothing was changed, since these conflict with your files: {named(conflicts)}. {advice}"
+            f"Nothing was changed, since these conflict with your files: {named(conflicts)}. "
+            "`with_conflicts` merges it with conflict markers."
         )
     for path in (paths := files_in(changes)):
         require_writable(destination.top / path)
     await write_whole(store, destination.top, changes)
-    journal.decide(WorkMerged(child=child, work=whole))
+    journal.decide(WorkMerged(child=worker.id, work=whole))
     said = (
         f"Merged: {named([f'{it} ({changes[it].kind})' for it in paths])}."
         if paths
         else "You have all of it."
     )
     if conflicts:
-        said += f" Resolve the conflicts now, in: {named(conflicts)}. One without markers has its version."
+        said += f" Resolve the conflict markers now, in: {named(conflicts)}."
+    if ignored := await worktree.ignored_output(Path(worker.setup.cwd), place.env, place.cwd):
+        said += f" Not merged, since git ignores them: {named(ignored)}."
     return Output(said)

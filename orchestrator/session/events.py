@@ -561,6 +561,8 @@ class LandingStarted(Record):
     checks: tuple[str, ...] = ()
     resolve: bool = False
     """What cannot land goes back to the agent."""
+    again: bool = False
+    """It has landed there before, and has since been taken out."""
     undo: bool = False
 
 
@@ -586,6 +588,8 @@ class LandingEnded(Record):
     reason: str = ""
     work: Work | None = None
     """The work as a check left it."""
+    mendable: bool = False
+    """The agent could mend what holds it."""
 
 
 class TurnPaused(Record):

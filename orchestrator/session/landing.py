@@ -37,7 +37,7 @@ def _require_worktree(state: State) -> None:
 
 def start(draft: Draft, command: c.Land) -> None:
     _require_worktree(draft.state)
-    if command.landing.undo and not draft.state.work.landed:
+    if command.landing.undo and not draft.state.work.landed_on(command.landing.branch):
         raise BadInput(f"Nothing of session {draft.state.id} has landed.")
     draft.record(command.landing)
 
@@ -52,9 +52,8 @@ def hold(draft: Draft, outcome: o.LandingHeld) -> None:
     landing = draft.state.work.landing
     assert landing
     back = bool(landing.started.resolve and outcome.for_agent)
-    draft.record(
-        e.LandingEnded(outcome="sent_back" if back else "held", reason=outcome.reason, work=outcome.work)
-    )
+    ended = e.LandingEnded(outcome="sent_back" if back else "held", reason=outcome.reason, work=outcome.work)
+    draft.record(ended.model_copy(update={"mendable": bool(outcome.for_agent)}))
     if back:
         message = Message(origin="notice", text=f"{_NEW_BASE}\n{outcome.for_agent}")
         draft.record(e.MessageAdded(message=message, starts_turn=True))

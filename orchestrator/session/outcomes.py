@@ -175,7 +175,7 @@ class CheckFinished(NamedTuple):
 class LandingHeld(NamedTuple):
     reason: str
     for_agent: str = ""
-    """What the agent is to mend, if its worktree is now on the new base."""
+    """What the agent could mend on the new base."""
     work: Work | None = None
 
 

@@ -34,8 +34,12 @@ class WorkState:
     merged: list[tuple[float, e.WorkMerged]] = field(default_factory=list)
     """The work that it took in from its sub-agents, with the time."""
 
+    def landed_on(self, branch: str) -> list[Landed]:
+        """An empty name stands for the working tree."""
+        return [it for it in self.landed if it.branch == branch]
+
     def still_to_land(self, work: Work, branch: str) -> Work:
-        return since(work, [it.planned.work for it in self.landed if it.branch == branch])
+        return since(work, [it.planned.work for it in self.landed_on(branch)])
 
 
 def since(work: Work, taken: list[Work]) -> Work:

@@ -164,3 +164,53 @@ def test_a_confined_agent_cannot_land_and_mistakes_are_named(project):
     assert "no session or batch" in project.segue("review", "day", code=2).stderr
     assert "has landed" in project.segue("land", "night", "--undo", code=2).stderr
     assert not project.sh("git status --short")
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        "git update-index --skip-worktree notes.txt",
+        "git update-index --assume-unchanged notes.txt",
+        "git config filter.a.clean 'sed s/mine/line/'; echo 'notes.txt filter=a' > .git/info/attributes",
+    ],
+)
+def test_edits_that_git_does_not_see_are_kept(project, hide):
+    project.sh(f"{hide}; {edit(1, 'mine 1')}")
+    project.batch({"far": edit(5, "one"), "near": edit(1, "two")})
+    landed, held = project.land(code=1)
+    assert landed == ["far"] and "git does not see" in held["near"]
+    assert project.sh("sed -n '1p;5p' notes.txt") == "mine 1\none\n"
+
+
+def test_line_ends_that_git_converts_stay_the_users(project):
+    project.sh("git config core.autocrlf input; sed -i 's/$/\\r/' notes.txt")
+    project.batch({"one": edit(5, "one")})
+    project.land()
+    assert (text := (project.folder / "notes.txt").read_bytes()).count(b"\r\n") == 100 and b"one" in text
+
+
+def test_renames_are_followed_and_a_deletion_never_wins_unseen(project):
+    commands = {"move": "mv notes.txt 'my \"ü\".txt'", "edit": edit(5, "one"), "remove": "rm shop.py"}
+    project.batch(commands | {"again": "mv notes.txt other.txt"})
+    project.sh(f"{edit(1, 'mine')}; echo '# mine' >> shop.py")
+    landed, held = project.land("--resolve", code=1)
+    assert (
+        landed == ["move", "edit"] and "markers in shop.py" in held["remove"] and "notes.txt" in held["again"]
+    )
+    assert project.sh("sed -n '1p;5p' my*; ls *.txt | wc -l; tail -1 shop.py") == "mine\none\n1\n# mine\n"
+
+
+def test_work_that_was_taken_out_is_not_called_landed_and_each_place_is_undone_alone(project):
+    project.batch({"new": "echo x > new.txt; echo report > report.log"})
+    assert project.review()["new"]["ignored"] == ["report.log"]
+    assert (
+        "report.log" in project.segue("clean").stderr
+        and "report.log" in project.segue("land", "night").stderr
+    )
+    project.sh("rm new.txt")
+    assert project.land() == ([], {}) and "do not have it" in project.land("--undo", code=1)[1]["new"]
+    assert project.land("--only", "new") == (["new"], {}) and project.read("new.txt") == "x\n"
+    project.land("--branch", "work"), project.sh("git branch -D work"), project.land("--branch", "work")
+    project.segue("land", "night", "--undo")
+    assert project.sh("git status --short; git show work:new.txt") == "x\n"
+    assert "branch work" in project.segue("land", "night", "--undo", "--branch", "work").stderr

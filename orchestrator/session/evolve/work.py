@@ -33,9 +33,11 @@ def landing_planned(state: State, event: e.LandingPlanned) -> None:
 def landing_ended(state: State, event: e.LandingEnded, at: float) -> None:
     work, landing = state.work, state.work.landing
     assert landing
+    branch = landing.started.branch
     work.landing, work.ended, work.latest = None, event, event.work or work.latest
     if event.outcome == "landed" and landing.planned:
         work.latest = landing.planned.work
-        work.landed.append(Landed(landing.started.branch, landing.planned, at))
+        work.landed = [it for it in work.landed if not (landing.started.again and it.branch == branch)]
+        work.landed.append(Landed(branch, landing.planned, at))
     elif event.outcome == "undone":
-        work.landed.pop()
+        work.landed.remove(work.landed_on(branch)[-1])

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from orchestrator.config.keys import Keys
 from orchestrator.files.git_config import run_by_hooks
-from orchestrator.files.landing import Destination
+from orchestrator.files.landing import Destination, InTheWay
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.patches import FileStat
 from orchestrator.model.work import Work
 from orchestrator.session import commands as c
-from orchestrator.session.events import LandingStarted
+from orchestrator.session.events import LandingEnded, LandingStarted
 from orchestrator.session.landing import not_merged
 from orchestrator.session.rewinding import named
 from orchestrator.session.state import State
+from orchestrator.session.work_state import Landed
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.files.pieces import Piece, pieces_of, work_of
+from orchestrator.verbs.files.pieces import WorkPiece, ignored_in, pieces_of, work_of
 from orchestrator.verbs.files.review import flags
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.envelopes import command
@@ -35,7 +36,7 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Landing:
+class LandingReport:
     landed: list[str] = field(default_factory=list)
     """With those that an earlier call landed."""
     held: list[Held] = field(default_factory=list)
@@ -64,9 +65,9 @@ class Land(Request):
     dry_run: bool = False
     undo: bool = False
 
-    def handle(self, connection: Connection) -> Landing:
-        if self.undo and (self.check or self.branch or self.resolve):
-            raise BadInput("An undo takes back what has landed, and takes no check, branch or `resolve`.")
+    def handle(self, connection: Connection) -> LandingReport:
+        if self.undo and (self.check or self.resolve):
+            raise BadInput("An undo takes back what has landed, and takes no check or `resolve`.")
         if self.check is not None and not self.check.strip():
             raise BadInput("The check is blank.")
         pieces = pieces_of(connection.archive, self.target, self.only)
@@ -88,76 +89,103 @@ class Land(Request):
 
 class _Queue:
     def __init__(self, order: Land, connection: Connection) -> None:
-        self._order, self._connection, self.done = order, connection, Landing()
+        self._order, self._connection, self.done = order, connection, LandingReport()
         self._checks: dict[tuple[str, str], None] = {}
         """Those of the pieces that have landed, each with its directory."""
+        self._destinations: dict[str, Destination] = {}
         self._trees: dict[Path, str] = {}
         """In a dry run, what each repository would hold by now."""
         self._unchecked = 0
+        self._mendable: list[WorkPiece] = []
 
-    def land(self, pieces: Sequence[Piece]) -> None:
+    def land(self, pieces: Sequence[WorkPiece]) -> None:
         done, order = self.done, self._order
         states = {piece: self._settled(piece.session) for piece in pieces if piece.session}
-        for directory in {it.came_from for it in states.values() if it.in_worktree}:
-            asyncio.run(Destination.of(Path(directory), self._connection.env, order.branch))
         for state in states.values():
-            if any(it.branch == order.branch for it in state.work.landed):
+            if state.in_worktree:
+                self._destination(state.came_from)
+            if state.work.landed_on(order.branch):
                 self._note_check(state)
-        mendable = [piece for piece in pieces if self._try(piece, states.get(piece))]
+        for piece in pieces:
+            self._try(piece, states.get(piece))
         # One at a time, so that each is mended on the very base that it then lands on.
-        for piece in mendable if order.resolve and not order.dry_run else ():
+        for piece in [*self._mendable] if order.resolve else ():
             done.held.remove(next(it for it in done.held if it.id == piece.id))
             self._try(piece, self._settled(states[piece].id), resolve=True)
+        if self._mendable and not order.resolve:
+            done.notes.append("`--resolve` sends what conflicts or fails back to the agent that wrote it.")
         if self._unchecked:
             done.notes.append("No check was run on the merged result. `--check COMMAND` runs one.")
         elif order.dry_run and done.landed:
             done.notes.append("A dry run finds conflicts, and runs no check.")
 
-    def _try(self, piece: Piece, state: State | None, resolve: bool = False) -> bool:
-        """Returns whether the agent could mend what holds it."""
+    def _destination(self, directory: str) -> Destination:
+        if directory not in self._destinations:
+            found = Destination.of(Path(directory), self._connection.env, self._order.branch)
+            self._destinations[directory] = asyncio.run(found)
+        return self._destinations[directory]
+
+    def _try(self, piece: WorkPiece, state: State | None, resolve: bool = False) -> None:
         try:
-            if state is None or not (work := self._ready(piece, state)):
-                if state is None:
-                    self.done.held.append(Held(piece.id, "It has not run."))
-                return False
-            reason = self._predict(state, work) if self._order.dry_run else self._merge(piece, state, resolve)
-        except BadInput as error:
+            if state is None:
+                raise BadInput("It has not run.")
+            if not (ready := self._ready(piece, state)):
+                return None
+            work, again = ready
+            if self._order.dry_run:
+                asyncio.run(self._predict(self._destination(state.came_from), work))
+            elif (ended := self._merge(piece, state, resolve, again)).outcome == "sent_back":
+                return self._try(piece, self._settled(state.id))
+            elif ended.outcome == "held":
+                self._mendable += [piece] * ended.mendable
+                raise BadInput(ended.reason)
+        except (BadInput, InTheWay) as error:
             self.done.held.append(Held(piece.id, error.reason))
-            return False
-        if reason is None:
-            return self._try(piece, self._settled(state.id))
-        if reason:
-            self.done.held.append(Held(piece.id, reason))
         else:
             self._landed(piece, state, work)
-        return bool(reason)
 
-    def _ready(self, piece: Piece, state: State) -> Work | None:
-        """Returns what there is to land, or else reports the piece. Raises BadInput for one that is held."""
-        done, verdict = self.done, state.work.review and state.work.review.verdict
+    def _ready(self, piece: WorkPiece, state: State) -> tuple[Work, bool] | None:
+        """Returns what there is to land and whether it lands again, or else reports the piece."""
+        done, order = self.done, self._order
+        verdict = state.work.review and state.work.review.verdict
         if state.turn or not state.seq or not state.safe:
-            raise BadInput(
-                "It waits for an answer from you." if state.status == "waiting" else "It is still running."
-            )
-        if verdict == "rejected" and not self._order.only:
+            waits = state.status == "waiting"
+            raise BadInput("It waits for an answer from you." if waits else "It is still running.")
+        if verdict == "rejected" and not order.only:
             done.skipped.append(Held(piece.id, "It was rejected in review."))
             return None
         whole = self._work(state) if state.in_worktree else Work(base="", tree="")
-        work = state.work.still_to_land(whole, self._order.branch)
+        work, earlier = state.work.still_to_land(whole, order.branch), state.work.landed_on(order.branch)
+        again = bool(earlier) and asyncio.run(_taken_out(self._destination(state.came_from), earlier[-1]))
+        if again and (order.only or order.branch):
+            return whole, True
         if work.base == work.tree != whole.base:
-            done.landed.append(piece.id)
+            if again:
+                why = (
+                    f"It has landed, and some of it was taken out since. `--only {piece.id}` lands it again."
+                )
+                done.skipped.append(Held(piece.id, why))
+            else:
+                done.landed.append(piece.id)
             return None
-        ended, wanted = state.ended, verdict == "accepted" or self._order.only
-        if ended and ended.outcome != "done" and not wanted:
+        if (ended := state.ended) and ended.outcome != "done" and not (verdict == "accepted" or order.only):
             raise BadInput(f"It did not finish: {ended.reason or ended.outcome}")
+        self._note_ignored(piece, state)
         if work.base == work.tree:
             done.skipped.append(Held(piece.id, "It changed nothing."))
             return None
-        parent = None if self._order.branch else state.setup.parent
+        parent = None if order.branch else state.setup.parent
         if parent and not_merged(self._connection.archive.state(parent), state.id, whole).base == whole.tree:
             done.skipped.append(Held(piece.id, "Its parent has taken it in."))
             return None
-        return work
+        return work, False
+
+    def _note_ignored(self, piece: WorkPiece, state: State) -> None:
+        if ignored := ignored_in(self._connection, state):
+            note = (
+                f"Git ignores these files of {piece.id}, so they stay in {state.setup.cwd}: {named(ignored)}."
+            )
+            self.done.notes.extend([note] * (note not in self.done.notes))
 
     def _work(self, state: State) -> Work:
         try:
@@ -165,36 +193,36 @@ class _Queue:
         except SegueError as error:
             raise BadInput(str(error)) from None
 
-    def _predict(self, state: State, work: Work) -> str:
-        async def predict() -> list[str]:
-            to = await Destination.of(Path(state.came_from), self._connection.env, self._order.branch)
-            merged = await to.merge(work, onto := self._trees.get(to.top) or await to.tree())
-            self._trees[to.top] = onto if merged.conflicts else merged.tree
-            return merged.conflicts
+    async def _predict(self, to: Destination, work: Work) -> None:
+        merged = await to.merge(work, onto := self._trees.get(to.top) or await to.tree())
+        if merged.conflicts:
+            raise BadInput(f"It conflicts with what is there by then, in {named(merged.conflicts)}.")
+        added = (
+            []
+            if to.branch
+            else [path for path, it in to.trees.changes(onto, merged.tree).items() if not it.old]
+        )
+        if ignored := [path for path in added if (to.top / path).is_file()]:
+            raise InTheWay(ignored, unseen=True)
+        self._trees[to.top] = merged.tree
 
-        conflicts = asyncio.run(predict())
-        return f"It conflicts with what is there by then, in {named(conflicts)}." if conflicts else ""
-
-    def _merge(self, piece: Piece, state: State, resolve: bool) -> str | None:
-        """Returns why it is held, which is empty if it landed. None means that its agent has had it back."""
+    def _merge(self, piece: WorkPiece, state: State, resolve: bool, again: bool) -> LandingEnded:
         order, connection = self._order, self._connection
         earlier = [check for directory, check in self._checks if directory == state.came_from]
-        checks = [state.setup.check, *earlier[-_EARLIER_CHECKS:]]
+        checks = tuple(dict.fromkeys(filter(None, [state.setup.check, *earlier[-_EARLIER_CHECKS:]])))
         if order.check:
-            checks = [Keys(state.setup.team, connection.env).scrub(order.check)]
-        started = LandingStarted(
-            branch=order.branch, checks=tuple(dict.fromkeys(filter(None, checks))), resolve=resolve
-        )
+            checks = (Keys(state.setup.team, connection.env).scrub(order.check),)
         connection.tell(LandingBegan(id=piece.id, sent_back=resolve))
-        ended = self._run(state.id, started).work.ended
-        assert ended
-        self._unchecked += ended.outcome == "landed" and not started.checks
-        return None if ended.outcome == "sent_back" else ended.reason
+        ended = self._run(
+            state.id, LandingStarted(branch=order.branch, checks=checks, resolve=resolve, again=again)
+        )
+        self._unchecked += ended.outcome == "landed" and not checks
+        return ended
 
-    def _landed(self, piece: Piece, state: State, work: Work) -> None:
+    def _landed(self, piece: WorkPiece, state: State, work: Work) -> None:
         self.done.landed.append(piece.id)
         self._note_check(state)
-        destination = asyncio.run(Destination.of(Path(state.came_from), self._connection.env))
+        destination = self._destination(state.came_from)
         files = [
             FileStat(path, it.kind) for path, it in destination.trees.changes(work.base, work.tree).items()
         ]
@@ -209,31 +237,39 @@ class _Queue:
         if state.setup.check:
             self._checks[state.came_from, state.setup.check] = None
 
-    def undo(self, pieces: Sequence[Piece]) -> None:
+    def undo(self, pieces: Sequence[WorkPiece]) -> None:
         states = {piece.id: self._settled(piece.session) for piece in pieces if piece.session}
-        landings = sorted((it.at, id) for id, state in states.items() for it in state.work.landed)
-        if not landings:
-            raise BadInput(f"Nothing of `{self._order.target}` has landed.")
-        for _, id in reversed(landings):
+        done, branch = self.done, self._order.branch
+        landings = sorted(
+            ((it, id) for id, state in states.items() for it in state.work.landed), key=lambda it: it[0].at
+        )
+        if not branch and landings and all(it.branch for it, _ in landings):
+            branch = landings[-1][0].branch
+        if not (chosen := [(it, id) for it, id in reversed(landings) if it.branch == branch]):
+            raise BadInput(f"Nothing of `{self._order.target}` has landed{f' on {branch}' * bool(branch)}.")
+        for _, id in chosen:
             try:
-                ended = (
-                    None
-                    if self._order.dry_run
-                    else self._run(states[id].id, LandingStarted(undo=True)).work.ended
-                )
-                reason = ended.reason if ended else ""
+                due = not (self._order.dry_run or any(it.id == id for it in done.held))
+                if due and (
+                    reason := self._run(states[id].id, LandingStarted(undo=True, branch=branch)).reason
+                ):
+                    raise BadInput(reason)
             except BadInput as error:
-                reason = error.reason
-            if reason:
-                self.done.held.append(Held(id, reason))
-            elif id not in self.done.undone:
-                self.done.undone.append(id)
+                done.held.append(Held(id, error.reason))
+        held = {it.id for it in done.held}
+        done.undone.extend(dict.fromkeys(id for _, id in chosen if id not in held))
+        if branch and done.undone:
+            done.notes.append(
+                f"That is on the branch {branch}, which was at {chosen[0][0].planned.new[:12]}."
+            )
 
-    def _run(self, session: str, started: LandingStarted) -> State:
+    def _run(self, session: str, started: LandingStarted) -> LandingEnded:
         connection = self._connection
         order = command(session, c.Land(landing=started))
         connection.apply([order], connection.env_for(session), connection.env)
-        return self._wait(session)
+        ended = self._wait(session).work.ended
+        assert ended
+        return ended
 
     def _settled(self, session: str) -> State:
         """Lets a landing that was cut short end, and a turn that it began."""
@@ -254,3 +290,14 @@ class _Queue:
         with self._connection.link.watch([session]) as watch:
             self._connection.until(watch, session, look)
         return archive.state(session)
+
+
+async def _taken_out(destination: Destination, landed: Landed) -> bool:
+    """Whether the branch or the files have lost what landed there. A later edit to its lines is no loss."""
+    if destination.branch:
+        return bool(landed.planned.new) and not await destination.has_commit(landed.planned.new)
+    try:
+        merged = await destination.merge(landed.planned.work, onto := await destination.tree())
+    except SegueError:
+        return False
+    return merged.tree != onto and not merged.conflicts

@@ -17,14 +17,14 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.batch_status import load
 
 
-class Piece(NamedTuple):
+class WorkPiece(NamedTuple):
     id: str
     """A task's id, a sub-agent's name, or a session's id."""
     session: str | None
     """None if it has not started, or was purged."""
 
 
-def pieces_of(archive: Archive, target: str, only: Sequence[str]) -> list[Piece]:
+def pieces_of(archive: Archive, target: str, only: Sequence[str]) -> list[WorkPiece]:
     found = _all_of(archive, target.strip())
     if unknown := [name for name in only if not any(name in piece for piece in found)]:
         known = one_line(", ".join(piece.id for piece in found), 600)
@@ -32,7 +32,7 @@ def pieces_of(archive: Archive, target: str, only: Sequence[str]) -> list[Piece]
     return [piece for piece in found if not only or not set(only).isdisjoint(piece)]
 
 
-def _all_of(archive: Archive, target: str) -> list[Piece]:
+def _all_of(archive: Archive, target: str) -> list[WorkPiece]:
     if not (batches := batch_names.called(archive, target, exactly=True)):
         try:
             return _of_session(archive, archive.resolve(target))
@@ -48,24 +48,34 @@ def _all_of(archive: Archive, target: str) -> list[Piece]:
     batch = load(archive, batches[0])
     latest = {name: job.sessions[-1] for name, job in batch.jobs.items() if name not in batch.queue}
     return [
-        Piece(name, latest[name] if name in latest and not is_purged(archive.reader, latest[name]) else None)
+        WorkPiece(
+            name, latest[name] if name in latest and not is_purged(archive.reader, latest[name]) else None
+        )
         for name in batch.jobs
     ]
 
 
-def _of_session(archive: Archive, session: str) -> list[Piece]:
+def _of_session(archive: Archive, session: str) -> list[WorkPiece]:
     """A session in a worktree is one piece. What its own workers did is for it to take in."""
     info = archive.info(session)
     below = [it for _, it in archive.tree(session) if it.worktree or not it.seq]
     workers = [it for it in below if not (it.parent and archive.info(it.parent).cwd != info.cwd)]
     if info.worktree or not workers:
-        return [Piece(info.name or session, session)]
+        return [WorkPiece(info.name or session, session)]
     names = [it.name for it in workers]
     return [
-        Piece(it.name if it.name and names.count(it.name) == 1 else it.session, it.session) for it in workers
+        WorkPiece(it.name if it.name and names.count(it.name) == 1 else it.session, it.session)
+        for it in workers
     ]
 
 
 def work_of(connection: Connection, state: State) -> Work:
     """Returns what is in its worktree now."""
     return asyncio.run(worktree.work_in(Path(state.setup.cwd), connection.env, state.work.latest))
+
+
+def ignored_in(connection: Connection, state: State) -> list[str]:
+    """Returns the files in its worktree that git ignores, and that are neither copies nor caches."""
+    if not state.in_worktree:
+        return []
+    return asyncio.run(worktree.ignored_output(Path(state.setup.cwd), connection.env, Path(state.came_from)))

@@ -21,7 +21,7 @@ from orchestrator.session.state import State
 from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import ReadDiff
-from orchestrator.verbs.files.pieces import Piece, pieces_of, work_of
+from orchestrator.verbs.files.pieces import WorkPiece, ignored_in, pieces_of, work_of
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.envelopes import command
 from orchestrator.verbs.verb import Data, Request, SessionWrite
@@ -51,6 +51,8 @@ class ReviewedPiece:
     flags: list[Flag] = field(default_factory=list)
     overlaps: list[str] = field(default_factory=list)
     """The other pieces that change the same lines, or adjacent ones."""
+    ignored: list[str] = field(default_factory=list)
+    """What it made that git ignores, and that therefore does not land."""
     reply: str = ""
     cost_usd: float | None = 0
     verdict: Literal["accepted", "rejected"] | None = None
@@ -59,7 +61,7 @@ class ReviewedPiece:
     """Without one, its changes are in the directory already."""
 
 
-class Review(Data):
+class ReviewReport(Data):
     tasks: list[ReviewedPiece]
     patches: dict[str, bytes] = {}
 
@@ -70,7 +72,7 @@ class ReadReview(Request):
     only: tuple[str, ...] = ()
     patches: bool = False
 
-    def handle(self, connection: Connection) -> Review:
+    def handle(self, connection: Connection) -> ReviewReport:
         rows, patches = list[ReviewedPiece](), dict[str, bytes]()
         by_file = defaultdict[tuple[str, str], list[tuple[ReviewedPiece, FilePatch]]](list)
         for piece in pieces_of(connection.archive, self.target, self.only):
@@ -84,10 +86,10 @@ class ReadReview(Request):
                 if its.overlaps(others) and other.id not in one.overlaps:
                     one.overlaps.append(other.id)
                     other.overlaps.append(one.id)
-        return Review(tasks=rows, patches=patches)
+        return ReviewReport(tasks=rows, patches=patches)
 
 
-def _examined(connection: Connection, piece: Piece) -> tuple[ReviewedPiece, bytes, str]:
+def _examined(connection: Connection, piece: WorkPiece) -> tuple[ReviewedPiece, bytes, str]:
     """Also returns its patch, and the repository that this is for."""
     archive = connection.archive
     if not (piece.session and (state := archive.state(piece.session)).seq):
@@ -101,6 +103,7 @@ def _examined(connection: Connection, piece: Piece) -> tuple[ReviewedPiece, byte
         cost_usd=total(each.cost for each in family(archive, state.id)),
         verdict=state.work.review.verdict if state.work.review else None,
         worktree=state.in_worktree,
+        ignored=ignored_in(connection, state),
     )
     try:
         work, patch, directory = _changes(connection, state)

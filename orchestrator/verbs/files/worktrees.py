@@ -7,7 +7,9 @@ from orchestrator.files import worktree
 from orchestrator.files.trees import Trees
 from orchestrator.model.errors import SegueError
 from orchestrator.model.listing import Info
+from orchestrator.session.rewinding import named
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.files.pieces import ignored_in
 from orchestrator.verbs.verb import Data, Request
 
 
@@ -43,6 +45,8 @@ class CleanWorktrees(Request):
         try:
             if not (self.force or _is_on_record(connection, session, folder)):
                 return "It has changes that the log has no patch for."
+            if not self.force and (ignored := ignored_in(connection, connection.archive.state(session))):
+                return f"It has files that git ignores, and so no patch has: {named(ignored)}."
             if not self.dry_run:
                 asyncio.run(worktree.remove(folder, connection.env))
         except SegueError as error:
