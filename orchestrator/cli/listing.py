@@ -42,7 +42,7 @@ def _row(depth: int, info: Info) -> list[Cell]:
 
 
 def _batch_row(newest: Info, tally: "verbs.listing.BatchTotals") -> list[Cell]:
-    status = next(each for each in ("waiting", "running", "failed", "idle") if each in tally.statuses)
+    status = next((each for each in ("waiting", "running", "failed") if each in tally.statuses), "idle")
     counts = ", ".join(
         f"{n:,} {'done' if name == 'idle' else name}" for name, n in sorted(tally.statuses.items())
     )

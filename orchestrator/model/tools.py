@@ -139,7 +139,7 @@ class MapJob:
 @dataclass(frozen=True)
 class MapResults:
     rows: Sequence[Mapping[str, object]]
-    """In the items' order. Each has `item`, and either `output` or `error`."""
+    """In the items' order. Each has `item`, either `output` or `error`, and perhaps `worktree`."""
     reused: int
     cost: float | None
     """Of all the items, reused ones too."""

@@ -35,5 +35,7 @@ async def map_results(journal: Journal) -> MapResults | None:
             results[name] = {
                 "output": json.loads(task.ended.completed or json_in(reply)) if task.ended.typed else reply
             }
+        if job.ended.patch:
+            results[name]["worktree"] = task.id
     cost = None if None in costs else sum(filter(None, costs))
     return MapResults([{"item": item} | results[name] for name, item in items], started.reused, cost)

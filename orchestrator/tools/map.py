@@ -22,8 +22,8 @@ _FAILURES_SHOWN = 5
 
 _ABOUT = (
     "Run a sub-agent once for each line of a file, in parallel, and write the results to a file. Use it for "
-    "more items than fit your context. Finished items are reused by a later call with the same agent, prompt "
-    "and schema, and failed ones are tried again."
+    "more items than fit your context. Finished items are reused by a later call in this session with the "
+    "same agent, prompt and schema, and failed ones are tried again."
 )
 _PARAMETERS = fields(
     ["output_schema"],
@@ -61,6 +61,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             raise ToolError(f"The prompt must contain {PLACEHOLDER}.")
         lines = checked_text(files.load(source, MAX_BYTES), source).replace("\r", "\n").split("\n")
         items = [*filter(None, map(str.strip, lines))]
+        if items[:1] == ["["] or (source.suffix.lower() == ".json" and "".join(items[:1]).startswith("[")):
+            raise ToolError(f"{source} is a JSON array. Write a file with one item on each line.")
         if not 0 < len(items) <= MAX_ITEMS:
             raise ToolError(f"{source} has {len(items):,} items. A map takes from 1 to {MAX_ITEMS:,}.")
         if len(prompt) * len(items) + prompt.count(PLACEHOLDER) * sum(map(len, items)) > MAX_BYTES:
@@ -99,8 +101,14 @@ def _summary(results: MapResults, path: str) -> Output:
     count, lines = len(results.rows), []
     lines.append(
         f"{count:,} items: {count - len(failed):,} done ({results.reused:,} reused), {len(failed):,} failed. "
-        f"Cost: {usd(results.cost)}. The results are in {path}."
+        f"Cost{', with what the reused ones cost before' * bool(results.reused)}: {usd(results.cost)}. "
+        f"The results are in {path}."
     )
+    if changed := sum("worktree" in row for row in results.rows):
+        lines.append(
+            f"{changed:,} changed files in a worktree of their own, and not yet in yours. Give a result's "
+            "`worktree` to `merge_work` as the name, or ask the user to merge them all with `segue land`."
+        )
     lines += (
         f"Line {line} failed: {one_line(str(row['error']), 200)}" for line, row in failed[:_FAILURES_SHOWN]
     )

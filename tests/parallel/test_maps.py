@@ -8,6 +8,7 @@ from orchestrator.tools.map import CONCURRENCY
 from tests.fake_model import error, say, use
 from tests.files.confined import needs_sandbox
 from tests.harness import eventually
+from tests.terminal import Terminal
 
 pytestmark = needs_sandbox
 SCHEMA = {"type": "object", "properties": {"size": {"type": "integer"}}, "required": ["size"]}
@@ -88,6 +89,7 @@ def test_an_interrupt_stops_it_and_the_next_call_goes_on(project):
     project.segue("interrupt", session)
     eventually(lambda: all(it["status"] != "running" for it in project.segue.json("ls", "--all")))
     assert len(job.asked) == CONCURRENCY + 5
+    assert f"5 done, {CONCURRENCY} interrupted" in project.segue("ls").stdout
     job.answer = lambda _: "Yes."
     project.segue("send", session, "Go on.")
     assert "60 done (5 reused)" in job.summaries[-1]
@@ -100,6 +102,24 @@ def test_an_item_is_under_the_session_s_sandbox_and_its_question_reaches_the_use
     [request] = project.segue.json("approvals")
     assert project.segue.json("deny", request["id"])["session"] == waiting["session"]
     assert [it["output"] for it in project.rows("out")] == ["Refused.", "Fine."]
+
+
+def test_what_items_change_in_worktrees_is_named_and_can_be_taken_in(project):
+    calls = {item: [use("write_file", path=item, content="x"), "Made."] for item in "ab"}
+    job = Map(project, "ab", lambda item: calls[item].pop(0), agent="worker")
+    session = project.segue.json("run", "coder", "Go.")["session"]
+    first, second = (it["worktree"] for it in project.rows("out"))
+    assert "2 changed files in a worktree" in job.summaries[0]
+    project.script = lambda request: "Done." if request.results else use("merge_work", name=first)
+    project.segue("send", session, "Take one.")
+    assert project.read("a") == "x" and project.land(target=session) == ([second], {})
+
+
+def test_chat_shows_a_map_s_progress(project):
+    Map(project, "abc", lambda item: say("Yes.").after({"a": 0, "b": 1.5, "c": 600}[item]))
+    with Terminal(project.segue) as terminal:
+        terminal.send("Go.")
+        terminal.see("map: 1 running, 2 done")
 
 
 @pytest.mark.parametrize(

@@ -135,10 +135,10 @@ class ChatSession:
 
     def _watch(self, session: str, after: int) -> None:
         self.session = self._printer.session = session
-        news = True
+        news, due = True, 0.0
 
         def observe(update: Update) -> None:
-            nonlocal news, after
+            nonlocal news, after, due
             if self.session != session:
                 raise _Unwanted
             if isinstance(update, Happened) and update.session == session:
@@ -148,8 +148,11 @@ class ChatSession:
             if isinstance(update, Happened) and update.session == session and "agent" in update.data:
                 self.agent = self._transport.call(ReadAgent(session=session))
             if isinstance(update, Tick):
-                if news or self.queued or time.monotonic() - self._refreshed_at > 2:
+                began = time.monotonic()
+                mapping = self.info and self.info.map and began > due  # Its items' events are not followed.
+                if news or self.queued or mapping or began - self._refreshed_at > 2:
                     self._refresh(session)
+                    due = began + max(1, 20 * (time.monotonic() - began))
                 news, self._refreshed_at = False, time.monotonic()
 
         def follow() -> None:
@@ -210,6 +213,8 @@ class ChatSession:
         self._let_events_print()
         self._latest = object()
         say(f"This is a new conversation. `segue chat {old}` continues the last one.")
+        if any(each.worktree for each in self.below):
+            say(f"Its workers stay with it: `segue land {old}` merges what is left of their work.")
         self._open(fresh)
 
     def _run_command(self, command: str) -> None:

@@ -34,8 +34,8 @@ def above_the_prompt(
     rows = [f"{each.called} {each.status}: {each.title}" for each in workers[:_WORKERS]]
     rows += [f"and {len(workers) - _WORKERS} more"] * (len(workers) > _WORKERS)
     if info and info.map:
-        ended = sum(each.batch == info.map for each in below) - len(items)
-        rows.append(f"map: {len(items):,} running, {ended:,} ended")
+        done = sum(each.batch == info.map and each.outcome == "done" for each in below)
+        rows.append(f"map: {len(items):,} running, {done:,} done")
     parts += [("class:quiet", f"{one_line(row, max(width - 2, 10))}\n") for row in rows]
     for text in queued[-3:]:
         parts.append(

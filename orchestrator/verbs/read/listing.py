@@ -119,7 +119,10 @@ def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> Bat
     costs = [info.cost for family in tasks for _, info in family]
     return BatchTotals(
         name=batch_names.name_of(connection.archive, batch),
-        statuses=Counter(family[0][1].status for family in tasks),
+        statuses=Counter(
+            "interrupted" if (it.status, it.outcome) == ("idle", "interrupted") else it.status
+            for (_, it), *_ in tasks
+        ),
         cost=None if None in costs else sum(filter(None, costs)),
     )
 
