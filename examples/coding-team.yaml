@@ -47,7 +47,7 @@ agents:
       2. Write the plan as todos. Cut it into parts that touch different files.
       3. Give each part to a coder, all in one reply so that they run at once. A coder sees nothing of this
          conversation: give it the paths, the behaviour you want and the command that tests it.
-      4. Each coder returns a diff and the command that applies it. Read each diff, apply it and run the tests.
+      4. Each coder returns a diff. Read it, take it in with merge_work, and run the tests.
       5. Send the reviewer the goal and the diff. Fix each finding, or say why it is wrong.
 
       Finish with what changed, what you ran, and what is left. Do not commit unless you are asked to.
