@@ -50,7 +50,7 @@ def test_closing_ends_a_running_tool_and_the_next_start_goes_on_from_the_log(loc
     with FakeModel([use("shell", cmd=command), "Done."]) as model:
         session = start(local, tmp_path, model, detach=True).session
         eventually((tmp_path / "pid").exists)
-        [shell] = [each for each in psutil.Process().children(True) if each.cmdline() == ["sleep", "600"]]
+        shell = psutil.Process(int((tmp_path / "pid").read_text()))
         local.close()
         assert "segue-engine" not in [thread.name for thread in threading.enumerate()]
         eventually(lambda: not alive(shell))
