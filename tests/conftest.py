@@ -24,7 +24,7 @@ from tests.haste import hasten
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep the tests' logs in PostgreSQL")
     parser.addoption("--pgbouncer", action="store_true", help="with --postgres, go through PgBouncer")
-    parser.addoption("--slow", action="store_true", help="also run the tests marked `slow`")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked `long` or `slow`")
 
 
 def pytest_configure(config):
@@ -59,7 +59,8 @@ def pytest_collection():
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """This comes before any fixture, whatever its scope."""
-    if item.get_closest_marker("slow") and not Segue.thorough:
+    long = item.get_closest_marker("long") and not item.config.getoption("postgres")
+    if (long or item.get_closest_marker("slow")) and not Segue.thorough:
         pytest.skip("It is slow. `--slow` runs it.")
     if item.config.getoption("postgres"):
         if item.get_closest_marker("sqlite"):

@@ -14,6 +14,7 @@ from tests.harness import Segue, agent_file, eventually
 pytestmark = pytest.mark.ray
 
 
+@pytest.mark.long
 @needs_namespaces
 def test_a_full_disk_stops_work_with_a_clear_message_and_work_resumes_with_room(tmp_path):
     unshare = ["unshare", "--map-root-user", "--mount"]

@@ -49,6 +49,7 @@ def test_a_log_from_a_newer_release_is_refused(rig):
     assert not rig.link.running()
 
 
+@pytest.mark.long
 def test_killing_the_engine_in_a_shell_command_loses_nothing_and_leaves_nothing(rig):
     command = "echo ran >> runs; echo $$ > tmp; mv tmp pid; exec sleep 600"
     with FakeModel([use("shell", cmd=command), "Done."], key=KEY) as model:
@@ -71,6 +72,7 @@ def test_killing_the_engine_in_a_shell_command_loses_nothing_and_leaves_nothing(
     assert "unknown" in model.requests[1].results[0].text
 
 
+@pytest.mark.long
 def test_the_engine_ends_with_rays_own_processes_and_with_its_state_directory(rig):
     rig.link.resume("stream", rig.env)
     processes = rig.processes()
@@ -82,6 +84,7 @@ def test_the_engine_ends_with_rays_own_processes_and_with_its_state_directory(ri
     until(lambda: not any(map(alive, processes)))
 
 
+@pytest.mark.long
 def test_racing_commands_start_one_engine_which_stops_when_idle(tmp_path):
     # A deep home, with a decoy package, must matter to neither the socket nor the imports.
     rig = Rig(tmp_path / ("deep " * 30) / "дом", "idle_minutes = 0.04\nwarm_actors = 0\n")

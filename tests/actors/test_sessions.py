@@ -24,6 +24,7 @@ def running_shell(rig, name):
     return psutil.Process(int(file.read_text()))
 
 
+@pytest.mark.long
 def test_a_watch_opened_before_the_engine_starts_sees_the_reply_as_it_is_written(shared):
     text = "One two three four five six seven eight nine ten. " * 3
     with FakeModel([say(text).slowly(0.05)], key=KEY) as model:
@@ -55,6 +56,7 @@ def test_a_child_gets_the_key_of_its_parents_caller(shared):
     assert "Helped." in model.requests[2].results[0].text
 
 
+@pytest.mark.long
 def test_tools_get_the_callers_environment_and_ordinary_signals(rig):
     command = (
         'echo "${#LARGE} $(nice) $RAY_AUTH_TOKEN_PATH$FAKE_KEY."; ulimit -c 0; '
@@ -109,6 +111,7 @@ def test_sessions_that_may_share_run_in_one_actor(shared):
     assert len({actor.pid for actor in actors}) == 1
 
 
+@pytest.mark.long
 def test_the_store_actor_comes_back_when_it_is_killed(shared):
     go_on = threading.Event()
     with FakeModel(lambda _: go_on.wait(60) and "Done.", key=KEY) as model:
@@ -122,6 +125,7 @@ def test_the_store_actor_comes_back_when_it_is_killed(shared):
     assert shared.link.status().store_pid != store
 
 
+@pytest.mark.long
 def test_chunks_are_summarised_at_once_by_ray_tasks(shared):
     callers, overlap = set(), threading.Barrier(2)
 

@@ -3,6 +3,8 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 from tests.batch.scene import SHARED, THINK, statuses, write_tasks
 from tests.fake_model import FakeModel, rate_limited, say, use
 from tests.harness import KEY_NAME, agent_file, eventually
@@ -10,6 +12,7 @@ from tests.harness import KEY_NAME, agent_file, eventually
 SHELL = [{"type": "shell"}]
 
 
+@pytest.mark.long
 def test_the_same_command_does_only_what_is_unfinished(segue, tmp_path):
     (tmp_path / "work" / "sub").mkdir(parents=True)
     lines = [
@@ -112,6 +115,7 @@ def test_worktrees_keep_tasks_apart_and_their_patches_apply(segue, tmp_path):
     assert (repository / "a").read_text() == (repository / "b").read_text() == "made\n"
 
 
+@pytest.mark.long
 def test_a_request_limit_is_shared_and_waiting_for_a_turn_is_not_working_time(segue, tmp_path):
     with FakeModel(lambda _: "Done.") as model:
         flags = ("--requests-per-minute", 120, "--timeout", 3, "--concurrency", 10, "--sessions-per-actor", 5)
@@ -122,6 +126,7 @@ def test_a_request_limit_is_shared_and_waiting_for_a_turn_is_not_working_time(se
     assert len(waits) == 10 and all(wait >= n * 0.5 - 0.01 for n, wait in enumerate(waits))
 
 
+@pytest.mark.long
 def test_one_429_slows_every_session_on_that_endpoint(segue, tmp_path):
     archive = segue.connection().archive
 

@@ -27,6 +27,7 @@ def models(server, **changes):
     return {"models": {"main": {key: value for key, value in entry.items() if value is not None}}}
 
 
+@pytest.mark.long
 @pytest.mark.ray
 def test_spend_stays_under_the_cap_with_many_tasks_and_through_an_engine_kill(own_segue, tmp_path):
     killed, script, stalled = threading.Event(), rounds(2), []

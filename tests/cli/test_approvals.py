@@ -10,6 +10,7 @@ from tests.terminal import Terminal
 SHELL = [{"type": "shell"}]
 
 
+@pytest.mark.long
 def test_what_is_typed_ahead_or_doubled_answers_nothing_and_stays_as_a_draft(segue, tmp_path):
     asked, typed = threading.Event(), threading.Event()
     calls = [use("shell", cmd="touch first"), use("shell", cmd="touch second\u200b")]

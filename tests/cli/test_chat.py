@@ -38,6 +38,7 @@ def test_with_no_prompt_on_a_terminal_it_is_a_chat(segue, tmp_path):
     assert [request.last_text for request in model.requests[2:]] == ["Tidy up attic now.", "Explain."]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [(80, 24), (200, 50)])
 def test_a_whole_bug_fix(segue, tmp_path, size):
     (code := tmp_path / "calc.py").write_text(BUGGY)
@@ -347,6 +348,7 @@ def add(a, b):
 All done."""
 
 
+@pytest.mark.long
 def test_a_reply_is_drawn_as_markdown_while_it_streams_and_when_it_is_resumed(segue, tmp_path):
     script = [say(MARKDOWN).slowly(0.01), say("A **long** one. " * 400).slowly(0.2)]
     with FakeModel(script) as model:

@@ -95,6 +95,7 @@ def test_a_large_history_is_summarised_in_chunks_that_run_at_once(segue, tmp_pat
     assert done["chunks"] >= 3 and done["tokens_after"] < 40_000 and not model.refused
 
 
+@pytest.mark.long
 @pytest.mark.ray
 def test_a_spawned_child_has_an_actor_of_its_own_and_is_compacted_while_busy(segue, tmp_path):
     script, reached, gate = reader(tmp_path, 8, 4000), threading.Event(), threading.Event()

@@ -66,6 +66,7 @@ def test_the_result_limit_example_runs_commands_in_this_repository(segue, tmp_pa
     assert list(replayed(segue, session)) == [request.body for request in model.requests]
 
 
+@pytest.mark.long
 def test_every_valid_example_completes_a_turn(segue, tmp_path):
     """The servers that a file names are swapped for ones that are not there, and its hooks for `true`."""
 

@@ -14,6 +14,7 @@ from tests.harness import KEY_NAME, agent_file
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.long
 @pytest.mark.ray
 def test_the_demo_needs_no_key_and_ignores_a_decoy_package(own_segue, tmp_path):
     (tmp_path / "actors.py").write_text("raise SystemExit('the decoy was imported')")
@@ -33,6 +34,7 @@ def test_the_demo_needs_no_key_and_ignores_a_decoy_package(own_segue, tmp_path):
     assert not own_segue.json("status")["running"]
 
 
+@pytest.mark.long
 @pytest.mark.ray
 def test_the_python_example_forks_and_replays(segue, tmp_path):
     with FakeModel(lambda request: f"You said: {request.last_text}") as model:

@@ -73,6 +73,7 @@ def test_an_unattended_call_waits_in_the_inbox(segue, tmp_path):
     assert "Not that." in model.requests[2].results[-1].text
 
 
+@pytest.mark.long
 @pytest.mark.ray
 def test_ctrl_c_interrupts_the_turn_and_leaves_a_valid_session(segue, tmp_path):
     with FakeModel([use("shell", cmd="touch begun; sleep 600"), "Stopped."]) as model:

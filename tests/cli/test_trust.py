@@ -181,6 +181,7 @@ def test_diff_leaves_out_a_binary_file_that_holds_a_secret(segue, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_a_value_that_a_job_printed_between_turns_is_a_secret_once_replaced(own_segue, tmp_path):
     def script(request):
         if started := re.search(r"(?<=Started )job_\w+", request.text):

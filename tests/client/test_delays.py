@@ -96,6 +96,7 @@ def test_a_delayed_call_runs_once_and_reruns_the_same(client, asynchronous):
     assert client.rerun(session, agent=agent).same
 
 
+@pytest.mark.long
 def test_a_call_is_delayed_through_a_server(place, tmp_path):
     with FakeModel([]) as model, closing(Server(place)) as server, server.http:
         server.start(agent_file(tmp_path, model))

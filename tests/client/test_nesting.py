@@ -64,6 +64,7 @@ def test_labels_and_the_caller_are_inherited_unless_given_and_a_repeat_stays_one
     assert not client.sessions()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("timeout", [None, 2], ids=["interrupt", "timeout"])
 @pytest.mark.parametrize("how", ["run", "stream", "batch", "async run", "async batch"])
 def test_giving_up_a_call_interrupts_the_agent_that_it_waits_for(place, client, other, how, timeout):

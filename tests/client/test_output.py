@@ -60,6 +60,7 @@ def test_an_agent_files_schema_is_held_to(segue, tmp_path):
     assert not model.refused
 
 
+@pytest.mark.long
 def test_claude_can_fill_a_map(client):
     class Counts(BaseModel):
         words: dict[str, int]

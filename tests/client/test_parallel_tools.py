@@ -135,6 +135,7 @@ def test_a_result_that_a_hook_withholds_is_never_in_the_log(client):
     assert "classified" not in repr(list(client.events(session, follow=False)))
 
 
+@pytest.mark.long
 def test_a_time_limit_stops_a_python_tool(client):
     async def sleep() -> None:
         await asyncio.sleep(HUNG * 2)

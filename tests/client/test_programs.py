@@ -70,6 +70,7 @@ def test_importing_segue_loads_no_ray_and_no_sdk(segue):
     assert not {"ray", "anthropic", "openai", "tiktoken", "mcp", "httpx2"} & set(loaded)
 
 
+@pytest.mark.long
 def test_the_support_examples_approval_outlives_its_process(own_segue, tmp_path):
     own_segue.prepare()
     with FakeModel([use("refund", number=7, cents=2400), '{"refunded": true, "note": "Sorry."}']) as model:
@@ -114,6 +115,7 @@ def test_the_manuals_programs_pass_strict_mypy(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.long
 def test_the_guides_programs_run(own_segue, tmp_path):
     program, test = re.findall(
         r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8")

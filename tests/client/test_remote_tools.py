@@ -85,6 +85,7 @@ def ran(folder):
     return (folder / "ran").read_text().split() if (folder / "ran").exists() else []
 
 
+@pytest.mark.long
 @on_both
 def test_it_runs_in_a_process_of_its_own_and_knows_its_call(engine, deploy):
     shop = deploy(f"""
@@ -181,6 +182,7 @@ def test_an_approval_that_a_deploy_adds_is_not_skipped(engine, deploy, tmp_path)
     assert "need for approval" in engine.run(support, "Go.").reason and not ran(tmp_path)
 
 
+@pytest.mark.long
 @on_ray
 @pytest.mark.parametrize("victim", ["actor", "engine"])
 def test_a_task_ends_with_what_started_it_and_is_not_repeated(engine, deploy, tmp_path, victim):

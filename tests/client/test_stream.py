@@ -260,6 +260,7 @@ def test_a_wait_reaches_a_watch_that_its_calls_cannot_find(place, monkeypatch):
     play(story, place.home, env=place.env, in_process=True)
 
 
+@pytest.mark.long
 def test_through_a_server_more_runs_than_it_takes_calls_outlast_its_restart(own_segue, tmp_path, caplog):
     async def story(client):
         async def collect():

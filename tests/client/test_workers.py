@@ -98,6 +98,7 @@ def test_a_killed_script_takes_its_turn_back_and_can_send_more(client, start):
     assert ran() == ["second balance of alice", "third balance of alice"]
 
 
+@pytest.mark.long
 def test_a_call_runs_only_on_the_definition_that_the_model_was_shown(client, start):
     old, new = start("old"), start("new")
     new("client.serve(agent(Dollars.refund), block=False)")
@@ -158,6 +159,7 @@ def server(place, start, tmp_path, monkeypatch):
         yield made
 
 
+@pytest.mark.long
 def test_a_result_is_delivered_when_the_server_is_back(client, start, server, tmp_path, monkeypatch):
     (remote := start("remote", server.env)).begin("client.run(agent(slow), 'slow')")
     eventually(ran)

@@ -162,6 +162,7 @@ ODD = [
 ]
 
 
+@pytest.mark.long
 @settings(
     max_examples=200,
     derandomize=True,

@@ -4,11 +4,13 @@ import json
 from contextlib import contextmanager
 
 import httpx2
+import pytest
 
 from benchmarks.deploy.evidence import read_ledger
 from benchmarks.deploy.fleet import ROOT, Service
 
 
+@pytest.mark.long
 def test_an_approval_crosses_a_deploy_and_only_its_user_reaches_it(own_segue, tmp_path):
     own_segue.prepare()
     command = [*own_segue.python(), "-m", "uvicorn", "shop:app", f"--app-dir={ROOT / 'examples'}"]

@@ -94,6 +94,7 @@ def free_port():
         return taken.getsockname()[1]
 
 
+@pytest.mark.long
 @pytest.mark.ray
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 @pytest.mark.skipif(BIN.is_relative_to("/tmp"), reason="the sandbox hides /tmp, where uv is")
@@ -139,6 +140,7 @@ def test_it_installs_tests_serves_and_commits_with_one_question(segue, coder, wo
     assert sh(work, "git log -1 --format=%s") == "Start\n"
 
 
+@pytest.mark.long
 def test_a_host_is_allowed_once_or_always_and_the_command_is_not_run_again(segue, coder, work, index):
     get = shell(f"echo run >>runs; curl -fsS http://{index}/simple/", timeout=2)
     session, model = coder([get, get, get, "Done."], code=3)
@@ -152,6 +154,7 @@ def test_a_host_is_allowed_once_or_always_and_the_command_is_not_run_again(segue
     assert [file["path"] for file in segue.json("diff", session)["files"]] == ["runs"]
 
 
+@pytest.mark.long
 def test_a_page_is_fetched_under_the_rule_for_hosts(segue, coder, index):
     get = use("fetch", url=f"http://{index}/simple", timeout=1)  # It redirects.
     other = use("fetch", url="http://127.0.0.1:9/")

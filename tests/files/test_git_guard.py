@@ -217,6 +217,7 @@ def test_a_lock_or_a_link_does_not_keep_a_setting(box, trick):
     assert box.outside("git config core.fsmonitor; git config user.name") == "me\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("cause", ["puts a hook back", "the script is replaced", "a new hook names a script"])
 def test_a_job_that_could_get_around_the_guard_is_stopped(box, cause):
     async def go():
@@ -398,6 +399,7 @@ def test_a_half_done_stash_is_told_with_a_command_that_takes_it_back(box, mine, 
     assert box.outside(f"cat ../{mine} b c; git stash list") == "mine\nedit\nnew\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("whose", ["the agent's", "the user's"])
 def test_a_lock_is_removed_after_a_kill_unless_its_git_still_runs(box, tmp_path, whose):
     box.outside(

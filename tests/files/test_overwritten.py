@@ -182,6 +182,7 @@ def saving(segue, folder, tmp_path, *edits, before="true"):
         return segue.json("run", file, "Test it.", "--yolo", "--cwd", folder.path)["session"]
 
 
+@pytest.mark.long
 def test_of_several_discarded_versions_none_is_given_unasked(segue, folder, tmp_path):
     edits = [(f"sed -i s/home/{word}/ urls.py", word, "git checkout -- .") for word in ("mine", "mutant")]
     session = saving(segue, folder, tmp_path, *edits)

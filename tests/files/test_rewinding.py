@@ -73,6 +73,7 @@ def changes(reply):
     return {file["path"]: file["change"] for file in reply["files"]}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("repository", [pytest.param(True, marks=pytest.mark.ray), False])
 def test_a_turn_is_shown_taken_back_and_brought_forward(segue, run, tmp_path, repository):
     work = project(tmp_path / "work", repository)

@@ -24,6 +24,7 @@ def client(tmp_path, monkeypatch):
         yield made
 
 
+@pytest.mark.long
 def test_open_tool_calls_are_answered_once_and_in_order(client):
     ran = []
 
@@ -56,6 +57,7 @@ def test_open_tool_calls_are_answered_once_and_in_order(client):
     assert (ids["repeatable"], "look", f"{ids['repeatable']}-6") in ran, "A retry keeps its key."
 
 
+@pytest.mark.long
 def test_an_open_output_check_is_answered(client):
     class Total(pydantic.BaseModel):
         cents: int

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.batch.scene import statuses, write_tasks
 from tests.fake_model import FakeModel, use
 from tests.files.confined import needs_sandbox
@@ -7,6 +9,7 @@ from tests.parallel.project import CHECK, edit
 BREAK = "echo '(' > shop.py"
 
 
+@pytest.mark.long
 @needs_sandbox
 def test_a_failing_check_goes_back_to_the_agent_a_bounded_number_of_times(project):
     failed = project.segue.json("run", "coder", f"$ {BREAK}", "--until", CHECK, "--tries", 2, code=1)
@@ -18,6 +21,7 @@ def test_a_failing_check_goes_back_to_the_agent_a_bounded_number_of_times(projec
     assert "no check" in project.segue("run", "coder", "Hello", "--tries", 2, code=2).stderr
 
 
+@pytest.mark.long
 @needs_sandbox
 def test_tries_uses_each_task_s_own_check(project):
     project.mend = "git checkout shop.py"

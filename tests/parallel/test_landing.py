@@ -35,6 +35,7 @@ def test_twenty_tasks_are_reviewed_and_land_through_a_kill(project):
     project.sh(CHECK)
 
 
+@pytest.mark.long
 def test_what_conflicts_or_fails_together_is_held_and_resolved_and_all_is_undone(project):
     project.batch(
         {"one": edit(5, "one"), "two": edit(5, "two"), "rename": RENAME, "caller": CALLER}, check=CHECK
@@ -58,6 +59,7 @@ def test_what_conflicts_or_fails_together_is_held_and_resolved_and_all_is_undone
     assert project.files() == before and project.sh("git ls-files -s; git rev-parse HEAD") == index
 
 
+@pytest.mark.long
 def test_markers_that_an_agent_leaves_never_land(project):
     project.batch({"one": edit(5, "one"), "two": edit(5, "two")})
     for options in (["--resolve"], []):
@@ -65,6 +67,7 @@ def test_markers_that_an_agent_leaves_never_land(project):
     assert "<<<" not in project.read("notes.txt")
 
 
+@pytest.mark.long
 def test_a_branch_gets_a_commit_for_each_piece_and_none_of_the_users_edits(project):
     project.sh(edit(1, "mine"))
     project.batch({"one": edit(5, "one"), "new": "mkdir lib; echo x > lib/new.py"}, check=CHECK)
@@ -79,6 +82,7 @@ def test_a_branch_gets_a_commit_for_each_piece_and_none_of_the_users_edits(proje
     assert project.sh("git branch --format='%(refname:short)'") == "main\n"
 
 
+@pytest.mark.long
 def test_landing_keeps_what_git_does_not_know_and_an_undo_keeps_later_edits(project):
     commands = {"log": "sed -i /log/d .gitignore; echo theirs > my.log", "edit": edit(5, "one")}
     project.batch(commands | {"moved": "mkdir -p a/b; mv shop.py a/b; ln -s b a/link; chmod +x a/b/*"})
@@ -97,6 +101,7 @@ def test_landing_keeps_what_git_does_not_know_and_an_undo_keeps_later_edits(proj
     assert project.files() == before
 
 
+@pytest.mark.long
 def test_an_edit_made_while_the_check_runs_is_kept(project):
     project.batch({"one": edit(5, "one")})
     [tree] = project.segue.home.glob("scratch/*/worktree")
@@ -109,6 +114,7 @@ def test_an_edit_made_while_the_check_runs_is_kept(project):
     assert project.sh("sed -n '5p;50p' notes.txt") == "one\nmine\n"
 
 
+@pytest.mark.long
 def test_work_lands_after_its_worktree_is_cleaned_and_later_work_lands_on_top(project):
     tasks = project.batch({"one": edit(5, "one"), "two": edit(9, "two")})
     project.land("--only", "one")
@@ -119,6 +125,7 @@ def test_work_lands_after_its_worktree_is_cleaned_and_later_work_lands_on_top(pr
     assert project.sh("sed -n '5p;9p' notes.txt") == "again\ntwo\n"
 
 
+@pytest.mark.long
 def test_review_flags_what_deserves_a_look(project):
     commands = {"asks": ">Which file do you mean?", "weakens": "echo >> test_shop.py", "later": edit(5, "a")}
     tasks = project.batch(commands | {"breaks": "echo '(' > shop.py"}, check=f"touch made; {CHECK}", code=1)
@@ -136,6 +143,7 @@ def test_review_flags_what_deserves_a_look(project):
     assert "did not finish" in project.land(code=1)[1]["breaks"] and not (project.folder / "made").exists()
 
 
+@pytest.mark.long
 def test_on_a_terminal_pieces_are_accepted_rejected_and_sent_back(project):
     project.batch({"one": edit(5, "one"), "two": edit(9, "two"), "three": edit(13, "three")})
     with Terminal(project.segue, "review", "night", size=(100, 40)) as terminal:
@@ -166,6 +174,7 @@ def test_a_confined_agent_cannot_land_and_mistakes_are_named(project):
     assert not project.sh("git status --short")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "hide",
     [
@@ -189,6 +198,7 @@ def test_line_ends_that_git_converts_stay_the_users(project):
     assert (text := (project.folder / "notes.txt").read_bytes()).count(b"\r\n") == 100 and b"one" in text
 
 
+@pytest.mark.long
 def test_renames_are_followed_and_a_deletion_never_wins_unseen(project):
     commands = {"move": "mv notes.txt 'my \"ü\".txt'", "edit": edit(5, "one"), "remove": "rm shop.py"}
     project.batch(commands | {"again": "mv notes.txt other.txt"})
@@ -200,6 +210,7 @@ def test_renames_are_followed_and_a_deletion_never_wins_unseen(project):
     assert project.sh("sed -n '1p;5p' my*; ls *.txt | wc -l; tail -1 shop.py") == "mine\none\n1\n# mine\n"
 
 
+@pytest.mark.long
 def test_work_that_was_taken_out_is_not_called_landed_and_each_place_is_undone_alone(project):
     project.batch({"new": "echo x > new.txt; echo report > report.log"})
     assert project.review()["new"]["ignored"] == ["report.log"]

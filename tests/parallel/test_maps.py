@@ -41,6 +41,7 @@ class Map:
         project.script = script
 
 
+@pytest.mark.long
 def test_results_are_typed_and_in_order_and_a_second_call_pays_only_for_what_is_new(project):
     def answer(item):
         return (
@@ -69,6 +70,7 @@ def test_results_are_typed_and_in_order_and_a_second_call_pays_only_for_what_is_
     assert not [it for it in project.segue.home.glob("*.db*") if b"dddd" in it.read_bytes()]
 
 
+@pytest.mark.long
 def test_a_large_map_asks_first_unless_there_is_a_cap_which_it_then_obeys(project):
     job = Map(project, range(101))
     session = project.segue.json("run", "coder", "Go.", code=3)["session"]
@@ -82,6 +84,7 @@ def test_a_large_map_asks_first_unless_there_is_a_cap_which_it_then_obeys(projec
     assert len(project.rows("out")) == 101 and set(job.asked.values()) == {1}
 
 
+@pytest.mark.long
 def test_an_interrupt_stops_it_and_the_next_call_goes_on(project):
     job = Map(project, range(60), lambda item: say("Yes.").after(600 * (int(item) >= 5)))
     session = project.segue.json("run", "coder", "Go.", "--detach")["session"]
@@ -115,6 +118,7 @@ def test_what_items_change_in_worktrees_is_named_and_can_be_taken_in(project):
     assert project.read("a") == "x" and project.land(target=session) == ([second], {})
 
 
+@pytest.mark.long
 def test_chat_shows_a_map_s_progress(project):
     Map(project, "abc", lambda item: say("Yes.").after({"a": 0, "b": 1.5, "c": 600}[item]))
     with Terminal(project.segue) as terminal:

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.fake_model import use
 from tests.files.confined import needs_sandbox
 from tests.parallel.project import edit
@@ -28,6 +30,7 @@ def lead(project, *steps):
     return lambda: [result for request in own for result in request.results]
 
 
+@pytest.mark.long
 def test_a_confined_parent_takes_its_workers_results_in_and_a_rewind_takes_them_back(project):
     project.sh(edit(1, "mine"))
     before = project.files()
@@ -88,6 +91,7 @@ def test_the_project_s_script_prepares_each_worktree_once(project):
     assert project.segue.json("send", session, "$ cat ready.log")["reply"].count("built") == 1
 
 
+@pytest.mark.long
 def test_chat_names_its_sub_agents_and_lands_their_work(project):
     with Terminal(project.segue, size=(100, 30)) as terminal:
         terminal.send("Hello")

@@ -231,6 +231,7 @@ def test_only_this_machine_counts_as_loopback():
     assert not any(map(is_loopback, ["http://localhost.example", "http://127.0.0.1@example.com", "http://["]))
 
 
+@pytest.mark.long
 @every_api
 def test_our_request_is_the_one_that_the_official_sdk_would_send(api):
     import anthropic

@@ -40,7 +40,10 @@ from tests.runtime.world import SUMMARY, World, is_summary, ticks, user
 SEEDS = (
     range(int(os.environ["SEGUE_SEEDS"]))
     if "SEGUE_SEEDS" in os.environ
-    else [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12))]
+    else [
+        0,
+        *(pytest.param(it, marks=pytest.mark.long if it < 4 else pytest.mark.slow) for it in range(1, 12)),
+    ]
 )
 RULE = "Never touch migrations/, whatever else is said."
 TOOLS = {"look": 8, "change": 3, "write": 1, "risky": 1, "lookup": 3, "charge": 3, "ledger": 1, "save": 1}

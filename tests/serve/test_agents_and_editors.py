@@ -37,6 +37,7 @@ class Editor:
         return "".join(each.content.text for each in self.of("agent_message_chunk"))
 
 
+@pytest.mark.long
 def test_an_editor_approves_cancels_and_loads_the_session_again(segue, tmp_path):
     script = [use("write_file", path="new.txt", content="Text\n"), "Written.", say("Never.").after(600)]
     first, second = Editor(), Editor()
@@ -155,6 +156,7 @@ def test_an_editor_sees_the_turn_that_it_resumes(segue, tmp_path):
     assert editor.said.endswith("Paid.")
 
 
+@pytest.mark.long
 def test_an_mcp_client_hands_work_over_and_cannot_approve(segue, tmp_path):
     script = [say("The heron is in the attic.").after(2), use("shell", cmd="touch made")]
 

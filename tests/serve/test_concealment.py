@@ -68,6 +68,7 @@ def first_events(server, token, session):
     return seen
 
 
+@pytest.mark.long
 def test_no_verb_route_or_stream_shows_a_run_token_the_agents_definition(server, tmp_path):
     def script(request):
         if request.last_text == "Fail":

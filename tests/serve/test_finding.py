@@ -2,12 +2,15 @@
 
 from urllib.parse import quote, urljoin
 
+import pytest
+
 from tests.fake_model import FakeModel
 from tests.harness import agent_file, eventually
 
 ALICE = {"user": "alice & co=1"}
 
 
+@pytest.mark.long
 def test_each_token_finds_pages_and_purges_only_its_own_sessions(server, tmp_path):
     def start(token, key, labels=ALICE):
         body = {"agent": "agent", "prompt": "Go", "labels": labels}

@@ -5,6 +5,7 @@ import subprocess
 from itertools import islice
 
 import httpx2
+import pytest
 
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY, agent_file, eventually
@@ -172,6 +173,7 @@ def test_a_remote_predicate_asks_and_a_result_over_the_servers_limit_is_an_error
             assert "The tool ran, but its result was refused" in client.approve(result.session).reply
 
 
+@pytest.mark.long
 def test_live_text_has_no_id_and_a_revoked_token_loses_its_stream(server, tmp_path):
     with FakeModel(["Hi.", say("One two three four.").after(0.5).slowly(0.2)]) as model:
         server.start(agent_file(tmp_path, model))

@@ -79,6 +79,7 @@ def test_a_bulk_body_never_has_all_its_errors_collected(body, status):
     assert refused.value.status == status and "100,000" not in refused.value.reason
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("verb", "body"),
     [

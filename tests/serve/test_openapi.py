@@ -55,6 +55,7 @@ def script(request):
     return "A long report. " * 500
 
 
+@pytest.mark.long
 def test_every_route_replies_as_the_document_says(serve):
     api = serve(script)
     call = Checked(api)
@@ -110,6 +111,7 @@ def test_every_route_replies_as_the_document_says(serve):
     assert {status for *_, status in call.seen} >= {401, 403, 404, 409, 422}
 
 
+@pytest.mark.long
 @pytest.mark.sqlite
 @pytest.mark.parametrize("release", ["1", "2"])
 def test_what_earlier_releases_stored_fits_the_document(tmp_path, release):

@@ -256,6 +256,7 @@ def scene(server, tmp_path):
         yield Scene(server)
 
 
+@pytest.mark.long
 def test_every_verb_with_no_token_and_with_each_scope(scene):
     assert set(EXPECTED) == set(VERBS)
     before = scene.heads()

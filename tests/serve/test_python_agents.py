@@ -117,6 +117,7 @@ def test_another_tokens_message_does_not_join_a_turn(server, shop, tmp_path):
     assert json.loads(done["reply"])[3] == "admin"
 
 
+@pytest.mark.long
 def test_during_a_deploy_a_call_runs_only_on_the_version_that_the_model_saw(server, shop, tmp_path):
     old, new = server, copy(server)
     with closing(new):
@@ -165,6 +166,7 @@ def test_sigterm_waits_for_a_tool_that_no_request_waits_for(server, shop, tmp_pa
     assert (tmp_path / "begun").read_text() == "begun\n"
 
 
+@pytest.mark.long
 def test_a_call_that_comes_late_in_the_drain_is_left_to_the_next_server(server, shop, tmp_path):
     server.start(*(served := shop()), "--drain-seconds", 3)
     key = {"Idempotency-Key": "k"}

@@ -80,6 +80,7 @@ def test_a_remote_call_that_fails_midway_raises_and_is_not_retried(url, session,
     assert len(calls) == 1
 
 
+@pytest.mark.long
 def test_events_and_revocation_arrive_though_the_watchers_fail(local, url, session, monkeypatch, caplog):
     eventually(lambda: httpx2.get(f"{url}/readyz").status_code == 200)
     monkeypatch.setattr(WatchSessions, "handle", failing(KeyError("watching")))

@@ -87,6 +87,7 @@ def test_an_old_session_becomes_a_tree_of_spans_with_no_content(segue, tmp_path)
     assert "heron" in text and KEY not in text
 
 
+@pytest.mark.long
 def test_spans_outlast_a_dead_collector_and_a_killed_engine(own_segue, tmp_path, collector):
     collector.status = 503
     session = delegate(own_segue, tmp_path, collector.env)
@@ -117,6 +118,7 @@ def test_the_standard_variables_turn_it_on_and_off():
     )
 
 
+@pytest.mark.long
 def test_an_unexpected_exception_holds_spans_back_and_loses_none(own_segue, tmp_path, collector, monkeypatch):
     session, advance = delegate(own_segue, tmp_path, collector.env), Tracing.advance
     own_segue("down")

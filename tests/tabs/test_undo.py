@@ -25,6 +25,7 @@ def change(session, **fields):
     return tabs.Modify(change=tabs.TabChanged(session=session, **fields))
 
 
+@pytest.mark.long
 @seed(6)
 @settings(max_examples=300, deadline=None, database=None)
 @given(st.data())

@@ -167,6 +167,7 @@ def damaged(draw):
     return data
 
 
+@pytest.mark.long
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(data=damaged())
 def test_a_damaged_transcript_gives_a_clear_error_or_a_sound_history(tmp_path_factory, data):

@@ -35,6 +35,7 @@ def talked(segue, file, turns, **options):
     return session
 
 
+@pytest.mark.long
 def test_the_banner_turns_yellow_then_red_and_compacts_into_a_new_tab(segue, tmp_path):
     go = threading.Event()
     with FakeModel(lambda request: (not is_summary(request) or go.wait(60)) and talker(request)) as model:
@@ -58,6 +59,7 @@ def test_the_banner_turns_yellow_then_red_and_compacts_into_a_new_tab(segue, tmp
             assert ui.workspace.tab.info.tokens < info.tokens == ui.connection.archive.info(session).tokens
 
 
+@pytest.mark.long
 def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, tmp_path):
     def script(request):
         if "You are root." in request.system and len(request.messages) == 1:
@@ -111,6 +113,7 @@ def figures(moved):
     return f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens"
 
 
+@pytest.mark.long
 def test_a_merge_shows_the_true_figures_and_opens_a_new_tab(segue, pair):
     source, target, file = pair
     start(segue, file, agent="critic", title="spare")
@@ -136,6 +139,7 @@ def test_a_merge_shows_the_true_figures_and_opens_a_new_tab(segue, pair):
         ui.see("M merge")
 
 
+@pytest.mark.long
 def test_a_context_is_sent_to_a_pasted_id_an_agent_file_and_another_tool(segue, pair):
     source, target, file = pair
     with Window(segue, source) as ui:
@@ -155,6 +159,7 @@ def test_a_context_is_sent_to_a_pasted_id_an_agent_file_and_another_tool(segue, 
     assert list(segue.home.parent.glob("user/.codex/sessions/**/*.jsonl"))
 
 
+@pytest.mark.long
 def test_a_conversation_is_exported_copied_and_published(segue, pair, tmp_path):
     gh = tmp_path / "bin" / "gh"
     gh.parent.mkdir()
@@ -180,6 +185,7 @@ def test_a_conversation_is_exported_copied_and_published(segue, pair, tmp_path):
     assert "--public" not in (tmp_path / "asked").read_text()
 
 
+@pytest.mark.long
 def test_the_timeline_shows_each_context_and_exact_request_and_forks(segue, tmp_path):
     with FakeModel(talker) as model:
         session = alone(segue, talked(segue, agent_file(tmp_path, model), 6, title="traced"))

@@ -33,6 +33,7 @@ def disabled(ui):
     return found
 
 
+@pytest.mark.long
 def test_tabs_are_renamed_starred_moved_closed_and_reopened(segue, four):
     with Window(segue, four["bee"]) as ui:
         ui.press("f2")
@@ -88,6 +89,7 @@ def test_with_the_unread_filter_only_visible_tabs_close(segue, four):
         ui.until(lambda: not any(each.unread for each in segue.call(tabs.ListTabs())))
 
 
+@pytest.mark.long
 def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
     empty = {"export", "copy", "gist", "compact"}
     with Window(segue, four["ant"]) as ui:
@@ -131,6 +133,7 @@ def test_no_key_has_two_meanings():
     assert len(keys) == len(set(keys))
 
 
+@pytest.mark.long
 def test_settings_are_checked_saved_and_reach_another_window(segue, four):
     with Window(segue, four["ant"]) as ui, Window(segue, four["ant"]) as other:
         try:

@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from orchestrator.verbs.run import inputs
 from orchestrator.verbs.workspace import tabs
 from tests.fake_model import FakeModel, say, use
@@ -9,6 +11,7 @@ from tests.tui.driver import Window, alone, start
 SHELL = [{"type": "shell"}]
 
 
+@pytest.mark.long
 def test_a_session_is_started_and_its_reply_streams_with_tool_calls_folded(segue, tmp_path):
     (tmp_path / "notes.txt").write_text("the gate code is 4471")
     long = "The **code** is there. " + "More words follow. " * 30 + "The end."
@@ -34,6 +37,7 @@ def test_a_session_is_started_and_its_reply_streams_with_tool_calls_folded(segue
         assert ui.text().count("The code is there.") == 1
 
 
+@pytest.mark.long
 def test_text_shows_before_its_reply_is_stored_and_escape_interrupts(segue, tmp_path):
     with FakeModel([say("Streaming words. " * 400).slowly(0.5), "Next."]) as model:
         session = start(segue, agent_file(tmp_path, model))
@@ -48,6 +52,7 @@ def test_text_shows_before_its_reply_is_stored_and_escape_interrupts(segue, tmp_
             ui.lose("Stream")
 
 
+@pytest.mark.long
 def test_calls_and_questions_of_a_sub_agent_are_answered_from_its_parent(segue, tmp_path):
     script = [
         use("transfer_task", agent="helper", task="Touch files."),
@@ -82,6 +87,7 @@ def test_calls_and_questions_of_a_sub_agent_are_answered_from_its_parent(segue, 
     assert "Plum" in model.requests[4].results[-1].text
 
 
+@pytest.mark.long
 def test_model_text_is_never_markup_an_escape_or_an_opened_link(segue, tmp_path, monkeypatch):
     nasty = "[bold red]x[/] [@click=app.quit]y[/] [/nothing] \x1b]0;title\x07"
     reply = f"{nasty} <b>tag</b> &#x202e;back [the docs](https://example.invalid/real)"

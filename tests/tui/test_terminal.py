@@ -9,6 +9,7 @@ from tests.tui.driver import start
 ESCAPE, ALLOW, FIND, QUIT = "\x1b", "\x19", "\x06", "\x11"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [(80, 24), pytest.param((200, 50), marks=pytest.mark.slow)])
 def test_a_whole_bug_fix(own_segue, tmp_path, size):
     (code := tmp_path / "calc.py").write_text(BUGGY)

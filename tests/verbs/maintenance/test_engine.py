@@ -18,6 +18,7 @@ from tests.harness import agent_file, eventually
 from tests.verbs.maintenance.traces import files_with
 
 
+@pytest.mark.long
 @pytest.mark.sqlite
 def test_a_backup_taken_in_mid_turn_is_restored_and_goes_on(segue, own_segue, tmp_path):
     asked, gate = threading.Event(), threading.Event()

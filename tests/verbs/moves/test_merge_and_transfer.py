@@ -84,6 +84,7 @@ def test_cleaning_works_across_both_blocks_and_a_preview_gives_the_true_sizes(se
     assert [sum("fact399" in e.item.text for e in each) for each in (merged.view, merged.history)] == [1, 2]
 
 
+@pytest.mark.long
 def test_a_large_merge_warns_and_is_compacted_to_fit(segue, tmp_path):
     with FakeModel(["Fine."], window=32_000) as model:
         file = agent_file(tmp_path, model, window=32_000, background_compaction=False)
