@@ -211,7 +211,7 @@ class ChatSession:
             return
         fresh = self._transport.call(Clear(session=old))
         self._let_events_print()
-        self._latest = object()
+        self._latest, self.session = object(), fresh
         say(f"This is a new conversation. `segue chat {old}` continues the last one.")
         if any(each.worktree for each in self.below):
             say(f"Its workers stay with it: `segue land {old}` merges what is left of their work.")
@@ -326,8 +326,8 @@ class ChatSession:
         self._let_events_print()
         if (
             result.reason
-            and result.session == self.session
             and not self._transport.call(ListApprovals(session=result.session))
+            and result.session == self.session
         ):
             note(
                 with_advice(result.reason, result.remedy, "chat"),
