@@ -60,7 +60,7 @@ if TYPE_CHECKING:
         | _Of[Literal["work_merged"], e.WorkMerged]
         | _Of[Literal["work_reviewed"], e.WorkReviewed]
         | _Of[Literal["landing_started"], e.LandingStarted]
-        | _Of[Literal["work_rebased"], e.WorkRebased]
+        | _Of[Literal["work_set_aside"], e.WorkSetAside]
         | _Of[Literal["landing_planned"], e.LandingPlanned]
         | _Of[Literal["landing_ended"], e.LandingEnded]
         | _Of[Literal["map_started"], e.MapStarted]

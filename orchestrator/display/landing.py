@@ -34,7 +34,7 @@ def landing_lines(done: "LandingReport", dry_run: bool) -> Iterator[tuple[str, L
         ("would land" if dry_run else "landed", done.landed),
         ("would undo" if dry_run else "undone", done.undone),
     ):
-        yield from ((f"{word:<10} {one_line(id, 60)}", "") for id in ids)
+        yield from ((f"{word:<10} {one_line(id, 60)}{' (earlier)' * (id in done.earlier)}", "") for id in ids)
     yield from ((f"{'skipped':<10} {one_line(it.id, 60)}: {it.reason}", "dim") for it in done.skipped)
     for each in done.held:
         reason = each.reason.strip().replace("\n", f"\n{'':<13}")

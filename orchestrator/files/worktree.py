@@ -41,6 +41,7 @@ async def create(
     env: Mapping[str, str],
     adjust: Callable[[Path], None] | None = None,
     extras: Sequence[str] = (),
+    work: Work | None = None,
 ) -> Path:
     """Copy the repository of `cwd` to `target`, as it is now, and return the place of `cwd` in the copy.
 
@@ -81,7 +82,10 @@ async def create(
                 if it
             }
             await asyncio.to_thread(shared_dependencies.share, top, target, sorted(paths))
-        await git(target, env, "update-ref", _BASE, base)
+        if work:
+            await _hold(target, env, work, head)
+        else:
+            await git(target, env, "update-ref", _BASE, base)
     inside.mkdir(parents=True, exist_ok=True)  # Git keeps no empty directory.
     return inside
 
@@ -148,7 +152,10 @@ async def checked(cwd: Path, env: Mapping[str, str], work: Work) -> Work:
 
 async def rebase(cwd: Path, env: Mapping[str, str], work: Work, parent: str) -> None:
     """Makes the worktree hold `work`, as uncommitted changes. `parent` is the commit to put its base on."""
-    top = await _own_top(cwd, env)
+    await _hold(await _own_top(cwd, env), env, work, parent)
+
+
+async def _hold(top: Path, env: Mapping[str, str], work: Work, parent: str) -> None:
     base = await _commit_tree(top, env, work.base, ["-p", parent] if parent else [])
     await git(top, env, "add", "--all")
     await git(top, env, "read-tree", "--reset", "-u", work.tree)

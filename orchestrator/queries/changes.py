@@ -162,7 +162,11 @@ def _of_sessions(work: SessionSteps, seq: int, at: float) -> Iterator[str]:
         if tools := sorted(name for name, last in state.files.unrecorded_tools.items() if last > since):
             yield f"Not covered: any file that {named(tools)} wrote. Mark such a tool `writes=True`."
         for step in state.files.steps:
-            if step.before.directory != work.directory and step.after.changes and step.ended > at:
+            if state.in_worktree and step.before.directory == state.setup.cwd != work.directory:
+                if step.after.changes and step.ended > at:
+                    review = f"`segue review {work.family[0].id}`"
+                    yield f"Workers' worktrees are not covered. {review} shows them."
+            elif step.before.directory != work.directory and step.after.changes and step.ended > at:
                 there = step.before.directory
                 yield (
                     f"Not covered: what {state.id} changed in {there}. `diff` and `rewind` cover that after "

@@ -206,7 +206,7 @@ def _notes(reader: Reader, session: str, purged: Collection[str], home: Path) ->
     info = Info.of(listed) if (listed := reader.listing_row(session)) else Info(session)
     if (parent := info.parent) and parent not in purged:
         yield f"Its parent {parent} still holds its task and report. `segue purge {parent}` removes those."
-    if batch := info.batch:
+    if (batch := info.batch) and info.parent not in purged:  # A map goes with its session.
         yield (
             f"It was a task of {batch}, which keeps the task's id and outcome. "
             "The task file and any other attempt at that task still hold its prompt."

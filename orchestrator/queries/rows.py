@@ -74,7 +74,7 @@ def marker(event: e.Event) -> Marker | None:
             | e.MapFinished()
             | e.WorkMerged()
             | e.LandingStarted()
-            | e.WorkRebased()
+            | e.WorkSetAside()
             | e.LandingPlanned()
             | e.TurnResumed()
             | e.TurnClosing()

@@ -1,6 +1,7 @@
 """This module lands a worktree's work: it merges it, checks the result, and only then writes it."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import AsyncFileLock
@@ -12,7 +13,7 @@ from orchestrator.model.changes import files_in, packed, unpacked
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import one_line
 from orchestrator.model.work import Work
-from orchestrator.runtime import checks
+from orchestrator.runtime import checks, worktrees
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import events as e
 from orchestrator.session.outcomes import LandingHeld
@@ -51,33 +52,21 @@ async def _plan(
     active: ActiveSession, landing: Landing, destination: Destination, store: Repository
 ) -> e.LandingPlanned | LandingHeld:
     state, place, started = active.state, active.place, landing.started
-    whole = landing.rebased or await worktree.work_in(place.cwd, place.env, state.work.latest)
+    whole = landing.set_aside or await worktree.work_in(place.cwd, place.env, state.work.latest)
     work = whole if started.again else state.work.still_to_land(whole, started.branch)
     merged = await destination.merge(work, onto := await destination.tree())
-    if merged.conflicts and not started.resolve:
-        return _conflict(merged.conflicts)
-    marked = merged.conflicts or destination.trees.with_markers(work.base, work.tree)
-    if started.checks or (marked and started.resolve):
-        base, tree = (destination.trees.with_submodules(it, whole.tree) for it in (onto, merged.tree))
-        active.report(e.WorkRebased(work=(work := Work(base=base, tree=tree)), was=whole.tree))
-        await active.journal.commit()
-        if not place.cwd.is_dir():
-            extras = state.setup.worktree_files
-            await worktree.create(Path(state.came_from), place.scratch / "worktree", place.env, extras=extras)
-        await worktree.rebase(place.cwd, place.env, whole := work, await destination.parent())
-    if merged.conflicts:
-        return _conflict(marked)
-    if marked:
-        return LandingHeld(
+    held = _conflict(merged.conflicts) if merged.conflicts else None
+    if not held and (marked := destination.trees.with_markers(work.base, work.tree)):
+        held = LandingHeld(
             f"It has conflict markers in {named(marked)}.", _MEND_CONFLICTS.format(named(marked))
         )
-    for command in started.checks:
-        failed = await checks.run(active, command)
-        whole = await worktree.checked(place.cwd, place.env, whole)
-        if failed:
-            subject = f"On the merged result, `{one_line(command, 200)}`"
-            mend = f"{failed.told(subject, to_model=True)}\nMend the cause, and keep what is there working."
-            return LandingHeld(failed.told(subject), mend, whole)
+    if started.resolve if held else started.checks:
+        base, tree = (destination.trees.with_submodules(it, whole.tree) for it in (onto, merged.tree))
+        active.report(e.WorkSetAside(work=whole))
+        await active.journal.commit()
+        held, whole = await _try_out(active, destination, whole, Work(base=base, tree=tree), held)
+    if held:
+        return held._replace(work=whole)
     if started.branch:
         message = f"{state.setup.title}\n\n{state.conversation.reply}".strip()
         tip = await destination.tip()
@@ -88,6 +77,33 @@ async def _plan(
     if conflicts:
         return LandingHeld(f"It conflicts with an edit made meanwhile, in {named(conflicts)}.", work=whole)
     return e.LandingPlanned(work=whole, changes=active.journal.keep(packed(changes)))
+
+
+async def _try_out(
+    active: ActiveSession, destination: Destination, own: Work, merged: Work, held: LandingHeld | None
+) -> tuple[LandingHeld | None, Work]:
+    """Checks the merged result in the worktree. That stays there only if the agent is to mend it."""
+    place, landing, parent = active.place, active.state.work.landing, await destination.parent()
+    assert landing
+    await worktrees.restore(active)
+    stays = False
+    try:
+        await worktree.rebase(place.cwd, place.env, merged, parent)
+        held = held or await _check(active, landing.started.checks)
+        stays = bool(held and landing.started.resolve)
+    finally:
+        if not stays:
+            await worktree.rebase(place.cwd, place.env, own, parent)
+    return held, await worktree.checked(place.cwd, place.env, merged if stays else own)
+
+
+async def _check(active: ActiveSession, commands: Sequence[str]) -> LandingHeld | None:
+    for command in commands:
+        if failed := await checks.run(active, command):
+            subject = f"On the merged result, `{one_line(command, 200)}`"
+            mend = f"{failed.told(subject, to_model=True)}\nMend the cause, and keep what is there working."
+            return LandingHeld(failed.told(subject), mend)
+    return None
 
 
 def _conflict(paths: list[str]) -> LandingHeld:

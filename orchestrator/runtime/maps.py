@@ -57,7 +57,11 @@ async def _prepare(active: ActiveSession, toolbox: Toolbox, call: Call) -> _Prep
         earlier="redo",
     )
     batch = await load(active.journal, batches.PREFIX + maps.batch_suffix(state, job))
-    done = {id for id, _ in items if id in batch.jobs and batch.stage(id) == "done"}
+    ended = {id: batch.jobs[id] for id, _ in items if id in batch.jobs and batch.stage(id) == "done"}
+    done = {id for id, it in ended.items() if it.task.prompt}  # A purge blanks it.
+    order = order.model_copy(
+        update={"again": tuple(ended[id].sessions[-1] for id in sorted(ended.keys() - done))}
+    )
     return _Prepared(job, batch.id, order, items, done - by_other_definitions(batch, order).keys())
 
 

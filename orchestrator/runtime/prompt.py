@@ -1,20 +1,16 @@
 """This module prepares a model request: it sets up the directory, and builds the system prompt and tools."""
 
 import datetime
-import shlex
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.config.expand import expand_prose
 from orchestrator.context.recall import RECALL
-from orchestrator.files import worktree
 from orchestrator.files.sandbox import notices
 from orchestrator.model.credentials import redacted
-from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.tools import SANDBOX_NOTE, Offer
-from orchestrator.runtime import checks, hooks
+from orchestrator.runtime import hooks, worktrees
 from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
@@ -23,9 +19,8 @@ from orchestrator.runtime.summaries import send_ahead
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.decide import pending
-from orchestrator.session.events import PromptFrozen, SessionChanged
+from orchestrator.session.events import PromptFrozen
 from orchestrator.session.listing import uses_directory
-from orchestrator.system.git_root import git_root
 from orchestrator.tools import surroundings
 from orchestrator.tools.workers import MERGE
 
@@ -37,6 +32,7 @@ async def step(active: ActiveSession) -> AfterCommit | None:
     state = active.state
     assert state.turn
     if state.prompting.stale or active.directory_missing or not state.turn.replies:
+        await worktrees.restore(active)
         if lacks_directory(active):
             raise Blocked(
                 "directory", f"The session works in {active.place.cwd}, and no node has that directory."
@@ -99,28 +95,12 @@ def lacks_directory(active: ActiveSession) -> bool:
 
 
 async def _enter_worktree(active: ActiveSession) -> AfterCommit:
-    place, extras = active.place, active.state.setup.worktree_files
-    cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env, extras=extras)
-    made = {"worktree_path": str(cwd), "worktree_source_dir": str(place.cwd)}
-    verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
-    if verdict.decision != "allow":
-        raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
-    active.report(SessionChanged(cwd=str(cwd), worktree=True))
-    return AfterCommit(partial(_prepare_worktree, active, place.scratch / "worktree" / worktree.SETUP))
+    await worktrees.enter(active)
+    return AfterCommit(partial(_prepare_worktree, active))
 
 
-async def _prepare_worktree(active: ActiveSession, script: Path) -> AfterCommit | None:
-    """Runs the project's setup script, unless the agent's own commands would need approval."""
-    state, command = active.state, f"cd {shlex.quote(str(script.parent))} && sh {script.name}"
-    if script.is_file():
-        source = str(git_root(Path(state.came_from)))
-        if not (state.confined or state.yolo):
-            told = (
-                f"The project's tests need this to run first: SEGUE_SOURCE={shlex.quote(source)} sh {script}"
-            )
-            active.report(o.NoticeForModel(told))
-        elif failed := await checks.run(active, command, SEGUE_SOURCE=source):
-            active.report(o.NoticeForModel(failed.told(f"The project's setup, `{command}`,", to_model=True)))
+async def _prepare_worktree(active: ActiveSession) -> AfterCommit | None:
+    await worktrees.prepare(active)
     return await _freeze_and_request(active)
 
 

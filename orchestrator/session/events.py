@@ -566,12 +566,10 @@ class LandingStarted(Record):
     undo: bool = False
 
 
-class WorkRebased(Record):
-    """The worktree is to hold the destination's files, with the work merged in."""
+class WorkSetAside(Record):
+    """The worktree is about to hold the merged result in place of this work."""
 
     work: Work
-    was: str
-    """Its tree before."""
 
 
 class LandingPlanned(Record):
@@ -587,7 +585,7 @@ class LandingEnded(Record):
     outcome: Literal["landed", "held", "sent_back", "undone"]
     reason: str = ""
     work: Work | None = None
-    """The work as a check left it."""
+    """The work as the worktree holds it now. If it was sent back, that is on the new base."""
     mendable: bool = False
     """The agent could mend what holds it."""
 
@@ -681,7 +679,7 @@ Event = (
     | WorkMerged
     | WorkReviewed
     | LandingStarted
-    | WorkRebased
+    | WorkSetAside
     | LandingPlanned
     | LandingEnded
     | TurnPaused

@@ -191,7 +191,7 @@ Observation = (
     | e.TurnClosing
     | e.MapStarted
     | e.WorkMerged
-    | e.WorkRebased
+    | e.WorkSetAside
     | e.LandingPlanned
     | e.LandingEnded
 )

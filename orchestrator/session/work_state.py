@@ -10,7 +10,7 @@ from orchestrator.session import events as e
 @dataclass(slots=True)
 class Landing:
     started: e.LandingStarted
-    rebased: Work | None = None
+    set_aside: Work | None = None
     planned: e.LandingPlanned | None = None
 
 

@@ -28,7 +28,7 @@ STORED = {
         rewind_started=RewindStarted rewind_planned=RewindPlanned rewind_failed=RewindFailed rewound=Rewound
         map_started=MapStarted map_finished=MapFinished
         check_ran=CheckRan work_merged=WorkMerged work_reviewed=WorkReviewed landing_started=LandingStarted
-        work_rebased=WorkRebased landing_planned=LandingPlanned landing_ended=LandingEnded
+        work_set_aside=WorkSetAside landing_planned=LandingPlanned landing_ended=LandingEnded
         turn_paused=TurnPaused turn_resumed=TurnResumed turn_closing=TurnClosing turn_ended=TurnEnded
     """,
     commands.COMMANDS: """

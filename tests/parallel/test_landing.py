@@ -225,3 +225,35 @@ def test_work_that_was_taken_out_is_not_called_landed_and_each_place_is_undone_a
     project.segue("land", "night", "--undo")
     assert project.sh("git status --short; git show work:new.txt") == "x\n"
     assert "branch work" in project.segue("land", "night", "--undo", "--branch", "work").stderr
+
+
+@pytest.mark.long
+def test_work_stays_whole_through_checks_follow_ups_cleaning_and_undoing(project):
+    project.sh("echo wip > wip.txt")
+    session = project.batch({"a": "echo 1 > first"}, check=f"touch litter; {CHECK}")["a"]["session"]
+    for options in (["--branch", "work"], [], ["--branch", "work"]):
+        shown = project.segue("land", "night", *options).stdout
+    assert "a (earlier)" in shown
+    project.segue("clean")
+    project.segue("send", session, "$ cp first second")
+    project.land(), project.land("--undo"), project.land("--undo")
+    assert project.sh("git status --short") == "?? wip.txt\n"
+    assert [it["path"] for it in project.review()["a"]["files"]] == ["first", "second"]
+    project.land()
+    assert project.sh("cat first second; git status --short | wc -l") == "1\n1\n3\n"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["kill", "interrupt"])
+def test_a_landing_that_is_cut_short_in_its_check_leaves_the_work_as_it_was(project, how):
+    session = project.batch({"one": edit(5, "one")})["one"]["session"]
+    project.sh(edit(50, "mine"))
+    [tree] = project.segue.home.glob("scratch/*/worktree")
+    check = "test -e a.log || { touch a.log; sleep 600; }"
+    with project.segue.start("land", "night", "--check", check) as land:
+        eventually((tree / "a.log").exists)
+        land.kill()
+        project.kill_engine() if how == "kill" else project.segue("interrupt", session)
+    eventually(lambda: how == "kill" or "mine" not in (tree / "notes.txt").read_text())
+    assert project.land() == (["one"], {}) and project.sh("sed -n '5p;50p' notes.txt") == "one\nmine\n"
+    assert "mine" not in project.segue("review", "night", "--patch").stdout + (tree / "notes.txt").read_text()

@@ -61,6 +61,9 @@ def test_results_are_typed_and_in_order_and_a_second_call_pays_only_for_what_is_
     project.segue("send", session, "Again.")
     assert [it["output"]["size"] for it in project.rows("out")] == [4, 3, 1, 3]
     assert job.asked == {"ccc": 1, "a": 1, "bad": 2, "dddd": 1} and "4 done (2 reused)" in job.summaries[1]
+    project.segue("purge", project.segue.json("ls", "--all")[-1]["session"], "--yes")
+    project.segue("send", session, "Again.")
+    assert "4 done (3 reused)" in job.summaries[2]
     assert "[map]" in project.segue("ls").stdout.splitlines()[-1]
     project.segue("replay", session, "--verify")
     project.segue("rerun", session)
@@ -116,6 +119,9 @@ def test_what_items_change_in_worktrees_is_named_and_can_be_taken_in(project):
     project.script = lambda request: "Done." if request.results else use("merge_work", name=first)
     project.segue("send", session, "Take one.")
     assert project.read("a") == "x" and project.land(target=session) == ([second], {})
+    assert project.segue.json("diff", session)["not_covered"] == [
+        f"Workers' worktrees are not covered. `segue review {session}` shows them."
+    ]
 
 
 @pytest.mark.long

@@ -150,8 +150,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.work.review = event
         case e.LandingStarted():
             state.work.landing = Landing(event)
-        case e.WorkRebased():
-            work.rebased(state, event)
+        case e.WorkSetAside():
+            work.set_aside(state, event)
         case e.LandingPlanned():
             work.landing_planned(state, event)
         case e.LandingEnded():

@@ -17,12 +17,9 @@ def turn_ended(state: State, event: e.TurnEnded) -> None:
     state.work.latest, state.work.review = event.work or state.work.latest, None
 
 
-def rebased(state: State, event: e.WorkRebased) -> None:
-    work = state.work
-    assert work.landing
-    work.latest = work.landing.rebased = event.work
-    if work.check and work.check.work and work.check.work.tree == event.was:  # Its own changes are the same.
-        work.check = work.check.model_copy(update={"work": event.work})
+def set_aside(state: State, event: e.WorkSetAside) -> None:
+    assert state.work.landing
+    state.work.latest = state.work.landing.set_aside = event.work
 
 
 def landing_planned(state: State, event: e.LandingPlanned) -> None:

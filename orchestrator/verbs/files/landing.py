@@ -38,7 +38,8 @@ class Held:
 @dataclass(frozen=True)
 class LandingReport:
     landed: list[str] = field(default_factory=list)
-    """With those that an earlier call landed."""
+    """With those in `earlier`, which another call landed."""
+    earlier: list[str] = field(default_factory=list)
     held: list[Held] = field(default_factory=list)
     skipped: list[Held] = field(default_factory=list)
     """The pieces that have nothing to land, or were rejected."""
@@ -167,6 +168,7 @@ class _Queue:
                 done.skipped.append(Held(piece.id, why))
             else:
                 done.landed.append(piece.id)
+                done.earlier.append(piece.id)
             return None
         if (ended := state.ended) and ended.outcome != "done" and not (verdict == "accepted" or order.only):
             raise BadInput(f"It did not finish: {ended.reason or ended.outcome}")
@@ -209,7 +211,7 @@ class _Queue:
     def _merge(self, piece: WorkPiece, state: State, resolve: bool, again: bool) -> LandingEnded:
         order, connection = self._order, self._connection
         earlier = [check for directory, check in self._checks if directory == state.came_from]
-        checks = tuple(dict.fromkeys(filter(None, [state.setup.check, *earlier[-_EARLIER_CHECKS:]])))
+        checks = tuple(dict.fromkeys(filter(None, [self._check_of(state), *earlier[-_EARLIER_CHECKS:]])))
         if order.check:
             checks = (Keys(state.setup.team, connection.env).scrub(order.check),)
         connection.tell(LandingBegan(id=piece.id, sent_back=resolve))
@@ -232,6 +234,11 @@ class _Queue:
             self.done.notes.append(
                 f"{piece.id} changes what your git hooks run: {named(hooked)}. Read that first."
             )
+
+    def _check_of(self, state: State) -> str | None:
+        """A worker's work must pass its parent's check."""
+        parent = state.setup.parent
+        return state.setup.check or (parent and self._connection.archive.state(parent).setup.check)
 
     def _note_check(self, state: State) -> None:
         if state.setup.check:
@@ -258,6 +265,13 @@ class _Queue:
                 done.held.append(Held(id, error.reason))
         held = {it.id for it in done.held}
         done.undone.extend(dict.fromkeys(id for _, id in chosen if id not in held))
+        for it, id in chosen:
+            work, now = it.planned.work, states[id].work.landed_on(branch)[-1].planned.work
+            if id not in held and work.base != now.base:
+                done.notes.append(
+                    f"{id} was resolved on top of its first part, which will not land again. "
+                    f"`git diff --binary {work.base[:12]} {work.tree[:12]} | git apply` brings that back."
+                )
         if branch and done.undone:
             done.notes.append(
                 f"That is on the branch {branch}, which was at {chosen[0][0].planned.new[:12]}."
