@@ -128,3 +128,12 @@ def test_in_plan_mode_the_agent_and_its_workers_only_read(project):
         terminal.send("Do it.")
         terminal.see("Made.")
     assert project.read("made") == "x"
+
+
+def test_a_bundle_s_work_is_not_said_to_have_changed_nothing(project, segue, tmp_path):
+    session = project.batch({"a": edit(5, "one")})["a"]["session"]
+    project.segue("export", session, "--format", "bundle", "-o", tmp_path / "a.bundle")
+    segue("import", tmp_path / "a.bundle")
+    [piece] = segue.json("review", session)["tasks"]
+    assert not piece["flags"] and "No checkpoint" in piece["reason"]
+    assert "without checkpoints" in segue("diff", session).stderr

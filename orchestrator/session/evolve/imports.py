@@ -5,6 +5,7 @@ from dataclasses import fields
 from orchestrator.context.view import TokenCount, without_thinking
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append, as_history
+from orchestrator.session.files_state import Files
 from orchestrator.session.state import Conversation, Requests, Spending, State
 
 
@@ -47,6 +48,7 @@ def restored(state: State, event: e.SessionRestored) -> None:
             lineage=said.lineage,
         ),
         imports=state.imports,
+        files=Files(unrecorded=state.seq if state.files.steps else 0),  # A bundle has no checkpoints.
         requests=Requests(sent=state.requests.sent),
         spending=Spending(
             cost=spent.cost, unpriced=spent.unpriced, worked=spent.worked, imported=spent.imported

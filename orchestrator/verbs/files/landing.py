@@ -75,8 +75,8 @@ class Land(Request):
         started = [connection.archive.state(piece.session) for piece in pieces if piece.session]
         if started and not any(it.in_worktree or it.setup.worktree or not it.seq for it in started):
             raise BadInput(
-                f"`{self.target}` had no worktree, so its changes are in the directory already.",
-                "`segue diff` shows a session's.",
+                f"`{self.target}` has no worktree, so there is nothing to land.",
+                "`segue diff` shows what a session changed in its own directory.",
             )
         if not self.dry_run:
             identify_approver(connection)  # A confined agent must not land its own work.

@@ -111,6 +111,8 @@ def _examined(connection: Connection, piece: WorkPiece) -> tuple[ReviewedPiece, 
         return replace(row, reason=str(error)), b"", ""
     files = [it.stat for it in files_of(patch).values()]
     last = state.work.ended
+    if state.files.unrecorded and not work:
+        row = replace(row, reason=row.reason or "No checkpoint has some of its changes.")
     if work and state.work.landed and state.work.landed[-1].planned.work.tree == work.tree:
         row = replace(row, landing="landed")
     elif last and last.outcome == "held":
@@ -129,7 +131,7 @@ def _changes(connection: Connection, state: State) -> tuple[Work | None, bytes, 
 def flags(state: State, work: Work | None, files: list[FileStat]) -> Iterator[Flag]:
     tests, check = {it.change for it in files if _TEST.search(it.path)}, state.work.check
     asks = any(call.asked and call.asked[1].question for call in state.approvals)
-    if not (files or state.turn):
+    if not (files or state.turn or (state.files.unrecorded and not work)):
         yield "changed_nothing"
     if asks or (not state.turn and _QUESTION.search(state.conversation.reply.strip().rpartition("\n\n")[2])):
         yield "ended_on_question"
