@@ -4,7 +4,6 @@ The prompt is drawn first. The rest of Segue is imported, and the agent file rea
 """
 
 import asyncio
-import signal
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing, redirect_stderr, redirect_stdout, suppress
@@ -53,7 +52,7 @@ class _Prompt:
             self._above,
             lambda: self.chat.commands() if self.chat else (),
             self._prompts,
-            self._interrupt,
+            lambda: bool(self.chat and self.chat.interrupt()),
         )
         self._draft = ""
         self._screen: ChatOutput
@@ -118,15 +117,7 @@ class _Prompt:
 
     async def _read(self) -> str | None:
         draft, self._draft = self._draft, ""
-        # While output is being printed, the terminal turns Ctrl-C into a signal.
-        (loop := asyncio.get_running_loop()).add_signal_handler(signal.SIGINT, self._interrupt)
-        try:
-            return await self._editor.prompt_async(default=draft, handle_sigint=False)
-        finally:
-            loop.remove_signal_handler(signal.SIGINT)
-
-    def _interrupt(self) -> bool:
-        return bool(self.chat and self.chat.interrupt())
+        return await self._editor.prompt_async(default=draft, handle_sigint=False)
 
     async def _watch_for_approvals(self) -> None:
         app, buffer = self._editor.app, self._editor.default_buffer

@@ -5,9 +5,9 @@ import io
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from prompt_toolkit.application import in_terminal
+from prompt_toolkit.application import get_app_session, in_terminal
 
 
 class ChatOutput(io.TextIOBase):
@@ -62,6 +62,19 @@ class ChatOutput(io.TextIOBase):
     async def keep_printing(self) -> None:
         while await self._written.wait():
             self._written.clear()
-            async with self.held, in_terminal():
-                self.drain()
+            async with self.held:
+                with _keys_stay_raw():
+                    async with in_terminal():
+                        self.drain()
             await asyncio.sleep(0.03)
+
+
+@contextmanager
+def _keys_stay_raw() -> Iterator[None]:
+    """`in_terminal` would echo what is typed meanwhile, and make Enter a new line and Ctrl-C a signal."""
+    own = vars(get_app_session().input)
+    own["cooked_mode"] = nullcontext
+    try:
+        yield
+    finally:
+        del own["cooked_mode"]
