@@ -20,7 +20,7 @@ def test_a_whole_bug_fix(own_segue, tmp_path, size):
         return steps.pop(0) if steps else "Thinking again." if request.json.get("tools") else "A summary."
 
     def allow(done):
-        terminal.until(lambda: done() or terminal.type(ALLOW) or terminal.read(0.7) is None)
+        terminal.see("Allow ^Y"), terminal.type(ALLOW), terminal.until(done)
 
     def close(words):
         terminal.type(ESCAPE)
