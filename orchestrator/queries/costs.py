@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from orchestrator.model.costs import total
 from orchestrator.model.items import Usage
 from orchestrator.model.text import usd
 from orchestrator.queries.archive import Archive
@@ -61,12 +62,6 @@ class Costs:
     models: list[Subtotal]
     calls: list[CallCost]
     children: list[SubAgentCost]
-
-
-def total(amounts: Iterable[float | None]) -> float | None:
-    """Returns None if any part is unpriced, because a partial sum would be read as the total."""
-    amounts = list(amounts)
-    return None if None in amounts else sum(filter(None, amounts), 0.0)
 
 
 def costs(archive: Archive, session: str) -> Costs:

@@ -5,6 +5,7 @@ import json
 from eventstore.codec import unpack
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch, evolve
+from orchestrator.model.costs import total
 from orchestrator.model.tools import MapResults
 from orchestrator.runtime.journal import Journal
 from orchestrator.session.output import json_in
@@ -37,5 +38,5 @@ async def map_results(journal: Journal) -> MapResults | None:
             }
         if job.ended.patch:
             results[name]["worktree"] = task.id
-    cost = None if None in costs else sum(filter(None, costs))
+    cost = total(costs)
     return MapResults([{"item": item} | results[name] for name, item in items], started.reused, cost)

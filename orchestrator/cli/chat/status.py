@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 
+from orchestrator.model.costs import total
 from orchestrator.model.listing import Info
 from orchestrator.model.text import as_typed, fill, one_line, usd
 
@@ -50,7 +51,7 @@ def above_the_prompt(
     facts = [model]
     if info:
         costs = [each.cost for each in (info, *below)]
-        cost = usd(None if None in costs else sum(filter(None, costs)))
+        cost = usd(total(costs))
         facts = [
             "plan" * info.plan_mode,
             info.model or model,

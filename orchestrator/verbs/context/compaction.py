@@ -7,8 +7,8 @@ from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.compaction.summarise import preview
 from orchestrator.context.gauge import measure
 from orchestrator.context.view import Receipt, Rewrite
+from orchestrator.model.costs import total
 from orchestrator.model.errors import BadInput, Remedy, SegueError, Stopped
-from orchestrator.queries.costs import total
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode

@@ -11,10 +11,10 @@ from typing import Literal
 from orchestrator.config.keys import Keys
 from orchestrator.files.clean_patch import cleaned
 from orchestrator.files.trees import Trees
+from orchestrator.model.costs import total
 from orchestrator.model.errors import SegueError
 from orchestrator.model.patches import FilePatch, FileStat, files_of
 from orchestrator.model.work import Work
-from orchestrator.queries.costs import total
 from orchestrator.session import commands as c
 from orchestrator.session.events import WorkReviewed
 from orchestrator.session.state import State

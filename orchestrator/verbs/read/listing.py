@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from eventstore.codec import unpack
+from orchestrator.model.costs import total
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import Info
@@ -123,7 +124,7 @@ def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> Bat
             "interrupted" if (it.status, it.outcome) == ("idle", "interrupted") else it.status
             for (_, it), *_ in tasks
         ),
-        cost=None if None in costs else sum(filter(None, costs)),
+        cost=total(costs),
     )
 
 

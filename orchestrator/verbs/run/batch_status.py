@@ -7,12 +7,12 @@ from typing import Generic, Literal
 
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch, Stage, TaskState, evolve
+from orchestrator.model.costs import total
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.model.listing import Info
 from orchestrator.model.statuses import ListedNeed, TurnOutcome
 from orchestrator.model.typed_output import NO_OUTPUT, HasOutput, Output, OutputField
 from orchestrator.queries.archive import Archive
-from orchestrator.queries.costs import total
 from orchestrator.queries.purged_tasks import PURGED, is_purged
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection

@@ -10,13 +10,13 @@ from typing import Any, Literal, Self
 from eventstore.codec import pack, unpack
 from eventstore.records import Envelope, StoredEvent
 from orchestrator.config.settings import Settings, context_warning, load_settings
+from orchestrator.model.costs import total
 from orchestrator.model.engine import STALLED, THINKING, Delta
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.fingerprint import remove_fingerprint
 from orchestrator.model.statuses import Status, TurnOutcome
 from orchestrator.model.typed_output import NO_OUTPUT, HasOutput, Output, OutputField
 from orchestrator.queries.archive import Archive
-from orchestrator.queries.costs import total
 from orchestrator.session.events import EVENTS, Event, ReplyReceived, TurnEnded
 from orchestrator.session.fold import decode
 from orchestrator.session.output import json_in

@@ -11,11 +11,11 @@ from eventstore.codec import unpack
 from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
+from orchestrator.model.costs import total
 from orchestrator.model.items import Reply, edited
 from orchestrator.model.listing import SESSION_ID_LENGTH, Info
 from orchestrator.model.team import Team
 from orchestrator.model.text import utf8
-from orchestrator.queries.costs import total
 from orchestrator.session.commands import Cut, Import, Start, UpdateSession
 from orchestrator.session.draft import export_topic
 from orchestrator.session.events import CostImported, ItemImported, SessionChanged, Setup

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from eventstore.codec import unpack
+from orchestrator.model.costs import total
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
-from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
