@@ -72,8 +72,9 @@ class Land(Request):
         if self.check is not None and not self.check.strip():
             raise BadInput("The check is blank.")
         pieces = pieces_of(connection.archive, self.target, self.only)
-        started = [connection.archive.state(piece.session) for piece in pieces if piece.session]
-        if started and not any(it.in_worktree or it.setup.worktree or not it.seq for it in started):
+        started = [piece.session for piece in pieces if piece.session]
+        states = map(connection.archive.state, started)
+        if started and not any(it.in_worktree or it.setup.worktree or not it.seq for it in states):
             raise BadInput(
                 f"`{self.target}` has no worktree, so there is nothing to land.",
                 "`segue diff` shows what a session changed in its own directory.",
