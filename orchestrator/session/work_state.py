@@ -29,6 +29,8 @@ class WorkState:
     landing: Landing | None = None
     landed: list[Landed] = field(default_factory=list)
     """Those that have not been undone, oldest first."""
+    in_base: list[Work] = field(default_factory=list)
+    """The parts that had landed when later work was sent back, so that its new base has them."""
     ended: e.LandingEnded | None = None
     """How the last landing ended."""
     merged: list[tuple[float, e.WorkMerged]] = field(default_factory=list)

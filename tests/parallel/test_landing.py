@@ -257,3 +257,16 @@ def test_a_landing_that_is_cut_short_in_its_check_leaves_the_work_as_it_was(proj
     eventually(lambda: how == "kill" or "mine" not in (tree / "notes.txt").read_text())
     assert project.land() == (["one"], {}) and project.sh("sed -n '5p;50p' notes.txt") == "one\nmine\n"
     assert "mine" not in project.segue("review", "night", "--patch").stdout + (tree / "notes.txt").read_text()
+
+
+@pytest.mark.long
+def test_a_resolved_follow_up_never_lands_without_its_first_part(project):
+    session = project.batch({"a": "echo 1 > first"})["a"]["session"]
+    project.land(), project.segue("send", session, f"$ {edit(5, 'one')}"), project.sh(edit(5, "mine"))
+    project.mend = "sed -i '/^<<<</,/^>>>>/c both' notes.txt"
+    assert project.land("--resolve") == (["a"], {})
+    project.land("--undo")
+    reason = project.land(code=1)[1]["a"]
+    assert "both" not in project.read("notes.txt")
+    project.sh(reason.split("`")[1])
+    assert project.land() == (["a"], {}) and project.sh("cat first; sed -n 5p notes.txt") == "1\nboth\n"

@@ -36,5 +36,9 @@ def landing_ended(state: State, event: e.LandingEnded, at: float) -> None:
         work.latest = landing.planned.work
         work.landed = [it for it in work.landed if not (landing.started.again and it.branch == branch)]
         work.landed.append(Landed(branch, landing.planned, at))
+    elif event.outcome == "sent_back" and not landing.started.again:
+        work.in_base += [
+            it.planned.work for it in work.landed_on(branch)[-1:] if it.planned.work not in work.in_base
+        ]
     elif event.outcome == "undone":
         work.landed.remove(work.landed_on(branch)[-1])

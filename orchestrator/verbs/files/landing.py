@@ -181,6 +181,9 @@ class _Queue:
         if parent and not_merged(self._connection.archive.state(parent), state.id, whole).base == whole.tree:
             done.skipped.append(Held(piece.id, "Its parent has taken it in."))
             return None
+        for part in state.work.in_base:
+            if all(it.planned.work != part for it in earlier):
+                asyncio.run(_require_part(self._destination(state.came_from), part))
         return work, False
 
     def _note_ignored(self, piece: WorkPiece, state: State) -> None:
@@ -266,13 +269,6 @@ class _Queue:
                 done.held.append(Held(id, error.reason))
         held = {it.id for it in done.held}
         done.undone.extend(dict.fromkeys(id for _, id in chosen if id not in held))
-        for it, id in chosen:
-            work, now = it.planned.work, states[id].work.landed_on(branch)[-1].planned.work
-            if id not in held and work.base != now.base:
-                done.notes.append(
-                    f"{id} was resolved on top of its first part, which will not land again. "
-                    f"`git diff --binary {work.base[:12]} {work.tree[:12]} | git apply` brings that back."
-                )
         if branch and done.undone:
             done.notes.append(
                 f"That is on the branch {branch}, which was at {chosen[0][0].planned.new[:12]}."
@@ -316,3 +312,12 @@ async def _taken_out(destination: Destination, landed: Landed) -> bool:
     except SegueError:
         return False
     return merged.tree != onto and not merged.conflicts
+
+
+async def _require_part(destination: Destination, part: Work) -> None:
+    """The work no longer has this part, and must not land without it."""
+    if (await destination.merge(part, onto := await destination.tree())).tree != onto:
+        raise BadInput(
+            "It was resolved on top of its first part, which is not there. "
+            f"`git diff --binary {part.base[:12]} {part.tree[:12]} | git apply` brings that back."
+        )
