@@ -6,10 +6,10 @@ import stat
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
 
 from orchestrator.files import checkpoints, git_folders, ignoring, omissions, packs, saves
@@ -26,6 +26,7 @@ EVERY_SECONDS = 0.5
 BACK_OFF = 20
 """The pause after a sweep, as a multiple of the processor time that it took."""
 
+_WAKE_SECONDS = 0.25
 _VERSIONS_OF_A_STEP = 200
 _STEP_BYTES = 200 * 2**20
 _OPENING_SECONDS = 1
@@ -53,6 +54,8 @@ class Sweeper:
         self._output: set[str] = set()
         """The ignored folders, and the outermost new ones."""
         self._output_due = 0.0
+        self._rebuildable: set[str] = set()
+        self._watcher: saves.Watcher | None = None
         self._together = Counter[tuple[str, int]]()
         """How many files were written in each second: in the project, under "", and in each output folder."""
         if began:
@@ -64,6 +67,11 @@ class Sweeper:
 
     @cached_property
     def _folders(self) -> list[str]:
+        """Those that every sweep lists."""
+        return self._recorded
+
+    @cached_property
+    def _recorded(self) -> list[str]:
         return [it for it in self._coverage.folders if not it.startswith("../") and "/.git/" not in f"/{it}"]
 
     @cached_property
@@ -84,48 +92,90 @@ class Sweeper:
 
     def watch(self, over: threading.Event) -> None:
         """Copies files as they are saved, until `over` is set. Sweeps find those that this misses."""
-        with suppress(SegueError, OSError):
-            saves.watch(self._directory, lambda: self._folders, self._copy_saved, over)
+        with suppress(SegueError, OSError), saves.watching(self._directory) as watcher:
+            if not watcher:
+                return
+            for folder in sorted(self._recorded, key=lambda it: it.count("/")):
+                if not over.is_set():
+                    watcher.add(folder)
+            self._watcher = watcher
+            try:
+                self.sweep(over)  # For what was saved before its folder was watched.
+                self._follow(watcher, over)
+            finally:
+                with self._lock:
+                    self._watcher = None
 
-    def _copy_saved(self, paths: set[str]) -> float:
+    def _follow(self, watcher: saves.Watcher, over: threading.Event) -> None:
+        output, output_due = set[str](), 0.0
+        while not over.is_set():
+            paths = watcher.read(max(0, output_due - time.monotonic()) if output else _WAKE_SECONDS)
+            began, own = time.thread_time(), {it for it in paths if self._is_in_project(it)}
+            output |= paths - own
+            self._copy_saved(own)
+            pause = BACK_OFF * (time.thread_time() - began)
+            # A build's folders have a pause of their own, so that they never delay the rest.
+            if output and time.monotonic() >= output_due:
+                began = time.thread_time()
+                self._copy_saved_output(output)
+                output, output_due = set(), time.monotonic() + BACK_OFF * (time.thread_time() - began)
+            over.wait(pause)
+
+    def _is_in_project(self, path: str) -> bool:
+        """Whether it is a file in a folder that is neither new nor ignored."""
+        folder = path[: path.rfind("/") + 1]
+        return folder != path and folder in self._coverage.folders and not path.startswith(self._ignored)
+
+    def _saved(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+        for path in paths:
+            with suppress(OSError):
+                if self._is_new(path, status := os.lstat(f"{self._directory}/{path}")):
+                    yield path, status
+
+    def _copy_saved(self, paths: set[str]) -> None:
         with self._lock:
-            began, changed = time.thread_time(), list[tuple[str, os.stat_result]]()
-            for path in paths if self._begin() else ():
-                with suppress(OSError):
-                    if self._is_new(path, status := os.lstat(f"{self._directory}/{path}")):
-                        changed.append((path, status))
-            self._copy([it for it in changed if not it[0].startswith(self._ignored)])
-            return BACK_OFF * (time.thread_time() - began)
+            if self._begin():
+                self._copy([*self._saved(paths)])
 
-    def sweep(self) -> float:
+    def _copy_saved_output(self, paths: set[str]) -> None:
+        with self._lock:
+            if self._begin():
+                skipped = tuple(self._rebuildable)
+                paths = {it for it in paths if not it.startswith(skipped)}
+                folders = {it for it in paths if it.endswith("/")}
+                self._sweep_output({*filter(self._is_covered, folders)}, self._saved(paths - folders))
+
+    def sweep(self, over: threading.Event | None = None) -> float:
         """Copies the files that have changed since the last sweep, and returns the seconds until the next."""
         with self._lock:
             if not self._begin():
                 return EVERY_SECONDS
             folders = self._folders
             began = time.process_time()  # Sessions that sweep at the same time make each other back off.
-            changed = [it for folder in folders for it in self._changed_in(folder, self._output)]
+            wanted = takewhile(lambda _: not (over and over.is_set()), folders)
+            changed = [it for folder in wanted for it in self._changed_in(folder, self._output)]
             if changed:  # Until then, a command is spared the cost of asking git.
                 self._output.update(it for it in folders if it.startswith(self._ignored))
                 self._folders = [it for it in folders if it not in self._output]
                 self._copy([it for it in changed if not it[0].startswith(self._ignored)])
             pause = max(EVERY_SECONDS, BACK_OFF * (time.process_time() - began))
-            # A build's folders have a pause of their own, so that they never delay the next look at the rest.
             if time.monotonic() >= self._output_due:
                 began = time.process_time()
-                self._sweep_output()
+                self._sweep_output(set(self._output))
                 self._output_due = time.monotonic() + BACK_OFF * (time.process_time() - began)
             return pause
 
-    def _sweep_output(self) -> None:
-        waiting, by_top, room = set(self._output), dict[str, _Changed](), MAX_FILES
+    def _sweep_output(self, waiting: set[str], saved: Iterable[tuple[str, os.stat_result]] = ()) -> None:
+        changed, room = dict(saved), MAX_FILES
         while waiting and room > 0:
-            folder = waiting.pop()
-            changed = [*self._changed_in(folder, waiting)]
-            by_top.setdefault(folder.partition("/")[0], []).extend(changed)
-            room -= 1 + len(changed)
-        for top, changed in by_top.items():
-            self._copy(changed, top)
+            found = [*self._changed_in(waiting.pop(), waiting)]
+            changed.update(found)
+            room -= 1 + len(found)
+        by_top = dict[str, _Changed]()
+        for path, status in changed.items():
+            by_top.setdefault(path.partition("/")[0], []).append((path, status))
+        for top, files in by_top.items():
+            self._copy(files, top)
 
     def _is_new(self, path: str, status: os.stat_result) -> bool:
         recent = stat.S_ISREG(status.st_mode) and status.st_ctime > self._began - CLOCK_LAG
@@ -133,20 +183,31 @@ class Sweeper:
 
     def _changed_in(self, folder: str, new_folders: set[str]) -> Iterator[tuple[str, os.stat_result]]:
         """Also adds to `new_folders`. It passes over whatever a checkpoint would leave out."""
-        recorded, omitted = self._coverage
+        recorded = self._coverage.folders
+        if self._watcher and folder not in recorded:
+            self._watcher.add(folder)  # Before it is listed, so that no save falls between the two.
         with suppress(OSError), os.scandir(f"{self._directory}/{folder}") as listing:
             entries = {it.name: it for it in listing}
             if folder not in recorded and omissions.rebuildable(Path(folder).name, entries):
+                self._rebuildable.add(folder)
                 return
             for name, entry in entries.items():
                 with suppress(FileNotFoundError):
                     status, path = entry.stat(follow_symlinks=False), folder + name
                     if self._is_new(path, status):
                         yield path, status
-                    elif stat.S_ISDIR(status.st_mode) and f"{path}/" not in recorded and name != ".git":
-                        own = self._repository.path.parent.parent.resolve() == Path(entry.path)
-                        if not (own or omissions.identity(entry.path, status) in omitted):
-                            new_folders.add(f"{path}/")
+                    elif stat.S_ISDIR(status.st_mode) and f"{path}/" not in recorded:
+                        new_folders.update(filter(self._is_covered, [f"{path}/"]))
+
+    def _is_covered(self, folder: str) -> bool:
+        """Whether a checkpoint would look into a folder that it has not recorded."""
+        place = self._directory / folder
+        if place.name == ".git" or omissions.rebuildable(place.name, ()):
+            return False
+        with suppress(OSError):
+            own = self._repository.path.parent.parent.resolve() == place
+            return not (own or omissions.identity(place, place.lstat()) in self._coverage.omitted)
+        return False
 
     def _copy(self, changed: _Changed, output: str = "") -> None:
         kind: Kind = "output" if output else "project"

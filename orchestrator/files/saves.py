@@ -3,40 +3,64 @@
 import os
 import socket
 import sys
-import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-# A user's inotify instances and watches are few, and editors and dev servers need them too.
-MAX_WATCHERS = 8
-MAX_FOLDERS = 2000
-_WAKE_MILLISECONDS = 250
+if TYPE_CHECKING:
+    from inotify_simple import INotify
+
+LIMITS = Path("/proc/sys/fs/inotify")
 
 
-def watch(
-    directory: Path,
-    folders: Callable[[], Iterable[str]],
-    saved: Callable[[set[str]], float],
-    over: threading.Event,
-) -> None:
-    """Calls `saved` with paths until `over` is set. It returns the seconds to pause before the next call."""
+class Watcher:
+    """Paths are relative to `directory`, and a folder's ends with a slash."""
+
+    def __init__(self, inotify: "INotify", directory: Path, most_folders: int) -> None:
+        from inotify_simple import flags
+
+        self._inotify, self._directory, self._most_folders, self._flags = (
+            inotify,
+            directory,
+            most_folders,
+            flags,
+        )
+        self._folders: dict[int, str] = {}
+
+    def add(self, folder: str) -> None:
+        flags = self._flags
+        wanted = flags.CLOSE_WRITE | flags.MOVED_TO | flags.CREATE | flags.DONT_FOLLOW | flags.ONLYDIR
+        if len(self._folders) < self._most_folders:
+            with suppress(OSError):
+                self._folders[self._inotify.add_watch(self._directory / folder, wanted)] = folder
+
+    def read(self, seconds: float) -> set[str]:
+        """Waits at most that long, and returns the files that were saved and the folders that appeared."""
+        paths, flags = set(), self._flags
+        for event in self._inotify.read(int(seconds * 1000) + 1):
+            if event.mask & flags.IGNORED:
+                self._folders.pop(event.wd, None)
+            elif event.name and event.mask != flags.CREATE and event.wd in self._folders:
+                paths.add(self._folders[event.wd] + event.name + "/" * bool(event.mask & flags.ISDIR))
+        return paths
+
+
+@contextmanager
+def watching(directory: Path) -> Iterator[Watcher | None]:
+    """Editors and dev servers need inotify too, so all sessions together leave them half of its limits."""
     if sys.platform != "linux":
+        yield None
         return
-    from inotify_simple import INotify, flags
+    from inotify_simple import INotify
 
-    wanted = flags.CLOSE_WRITE | flags.MOVED_TO | flags.DONT_FOLLOW | flags.ONLYDIR
+    instances, watches = (int((LIMITS / f"max_user_{it}").read_text()) for it in ("instances", "watches"))
     with socket.socket(socket.AF_UNIX) as slot:
-        if not any(_claim(slot, number) for number in range(MAX_WATCHERS)):
-            return
-        with INotify() as inotify:
-            watched = {}
-            for folder in sorted(folders(), key=lambda it: it.count("/"))[:MAX_FOLDERS]:
-                with suppress(OSError):
-                    watched[inotify.add_watch(directory / folder, wanted)] = folder
-            while not over.is_set():
-                if paths := {watched[it.wd] + it.name for it in inotify.read(_WAKE_MILLISECONDS) if it.name}:
-                    over.wait(saved(paths))
+        if rank := next((n for n in range(1, min(instances // 2, 64) + 1) if _claim(slot, n)), 0):
+            with INotify() as inotify:
+                yield Watcher(inotify, directory, watches // (10 * rank))  # The 64 shares add up to 0.47.
+        else:
+            yield None
 
 
 def _claim(slot: socket.socket, number: int) -> bool:

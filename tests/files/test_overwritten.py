@@ -126,14 +126,43 @@ def has_copy(folder, text):
 
 
 @on_linux
-@pytest.mark.parametrize("save", ["echo mine >many/3", "echo mine >draft; mv draft many/3"])
-def test_a_save_is_copied_with_no_sweep(folder, save):
+@pytest.mark.parametrize(
+    ("save", "path"),
+    [
+        ("echo mine >many/3", "many/3"),
+        ("echo mine >draft; mv draft many/3", "many/3"),
+        ("echo mine >build/out", "build/out"),
+        ("mkdir -p new/deep; echo mine >new/deep/a", "new/deep/a"),
+        ("mkdir -p build/new/deep; sleep .3; echo mine >build/new/deep/a", "build/new/deep/a"),
+        ("mkdir a; sleep .2; mv a b; sleep .2; echo mine >b/c", "b/c"),
+    ],
+)
+def test_a_save_is_copied_with_no_sweep(folder, save, path):
     before, sweeper = folder.take(), sweeper_of(folder)
     with watching(folder, sweeper):
-        folder.sh(save), eventually(lambda: "many/3" in sweeper._seen.of)
-    folder.sh("git checkout -- .")
-    [found] = [it for it in sweeper.store(Owner("a"), (before, folder.take())) if it.path == "many/3"]
+        folder.sh(save), eventually(lambda: path in sweeper._seen.of)
+    folder.sh("git checkout -- .; git clean -fdxq")
+    [found] = [it for it in sweeper.store(Owner("a"), (before, folder.take())) if it.path == path]
     assert folder.repository.run("cat-file", "blob", found.object) == b"mine\n"
+
+
+@on_linux
+def test_a_save_from_before_the_watching_began_is_copied_at_once(folder):
+    folder.take()
+    sweeper = sweeper_of(folder)
+    folder.sh(EDIT)
+    with watching(folder, sweeper):
+        eventually(lambda: "urls.py" in sweeper._seen.of)
+
+
+@on_linux
+def test_dependencies_that_appear_are_not_watched(folder):
+    folder.take()
+    sweeper = sweeper_of(folder)
+    with watching(folder, sweeper):
+        folder.sh("mkdir -p node_modules/a; sleep .2; echo a >node_modules/a/b; mkdir z; echo last >z/z")
+        eventually(lambda: "z/z" in sweeper._seen.of)
+    assert set(sweeper._seen.of) == {"probe", "z/z"}
 
 
 @on_linux
@@ -151,9 +180,11 @@ def test_files_that_a_program_writes_one_after_another_are_not_named(folder, mon
 
 
 @on_linux
-def test_watching_leaves_the_system_s_watchers_to_others(folder, monkeypatch):
-    monkeypatch.setattr(saves, "MAX_WATCHERS", 0)
-    saves.watch(folder.path, pytest.fail, pytest.fail, threading.Event())
+def test_watching_leaves_the_system_s_watchers_to_others(folder, monkeypatch, tmp_path):
+    monkeypatch.setattr(saves, "LIMITS", tmp_path)
+    (tmp_path / "max_user_instances").write_text("1"), (tmp_path / "max_user_watches").write_text("8192")
+    with saves.watching(folder.path) as watcher:
+        assert watcher is None
 
 
 def test_a_large_file_that_is_saved_with_many_others_is_kept(folder):
