@@ -35,7 +35,15 @@ _BY_HAND = 5
 """The most files that a person saves in a second."""
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 
+_BULK_OF_A_GROUP = 100
+
 _Changed = list[tuple[str, os.stat_result]]
+_Group = tuple[str, str]
+
+
+def _group(path: str, output: str = "") -> _Group:
+    """Limits are kept for each output folder and file type, so that `*.o` never crowds out a source file."""
+    return output, os.path.splitext(path)[1].rstrip("0123456789")
 
 
 class Sweeper:
@@ -56,8 +64,10 @@ class Sweeper:
         self._output_due = 0.0
         self._rebuildable: set[str] = set()
         self._watcher: saves.Watcher | None = None
-        self._together = Counter[tuple[str, int]]()
-        """How many files were written in each second: in the project, under "", and in each output folder."""
+        self._together = Counter[tuple[_Group, int]]()
+        """How many files of each group were written in each second."""
+        self._bulk: dict[_Group, set[str]] = {}
+        """The files of each group that were copied although they came with many others."""
         if began:
             self._seen.load(began - EVERY_SECONDS)
 
@@ -211,7 +221,7 @@ class Sweeper:
 
     def _copy(self, changed: _Changed, output: str = "") -> None:
         kind: Kind = "output" if output else "project"
-        self._together.update((output, int(status.st_ctime)) for _, status in changed)
+        self._together.update((_group(path, output), int(status.st_ctime)) for path, status in changed)
         for path, status in changed:
             stamp, large = (status.st_ctime_ns, status.st_size), status.st_size > LARGE_BYTES
             # One that keeps changing, as a database does, is copied again only once it is still.
@@ -219,11 +229,16 @@ class Sweeper:
                 self._growing[path] = stamp
                 continue
             self._stamps[path] = stamp
+            if bulk := self._is_bulk(path, status.st_ctime, output):
+                copied = self._bulk.setdefault(_group(path, output), set())
+                if len(copied) >= _BULK_OF_A_GROUP and path not in copied:
+                    continue
+                copied.add(path)
             with suppress(OSError):
-                self._read(path, status, "bulk" if self._is_bulk(status.st_ctime, output) else kind)
+                self._read(path, status, "bulk" if bulk else kind)
 
-    def _is_bulk(self, at: float, output: str = "") -> bool:
-        return self._together[output, int(at)] > _BY_HAND
+    def _is_bulk(self, path: str, at: float, output: str = "") -> bool:
+        return self._together[_group(path, output), int(at)] > _BY_HAND
 
     def _read(self, path: str, status: os.stat_result, kind: Kind) -> None:
         size, place = status.st_size, f"{self._directory}/{path}"
@@ -277,7 +292,7 @@ class Sweeper:
             if not it.begins(after) and (content := self._seen.content(it)) not in (before, b""):
                 timely = it.at > self._began + _OPENING_SECONDS and it.kind == "project"
                 # A draft lives on in the next save.
-                by_hand = bool(timely and names[0] and not self._is_bulk(it.at)) and all(
+                by_hand = bool(timely and names[0] and not self._is_bulk(path, it.at)) and all(
                     _is_discarded(before, content, then)
                     for then in (after, self._seen.content(later) if later else after)
                 )

@@ -23,7 +23,7 @@ _MOST: dict[tuple[Kind, bool], tuple[int, int]] = {
     ("project", True): (50, 200 * 2**20),
     ("output", False): (500, 32 * 2**20),
     ("output", True): (50, 200 * 2**20),
-    ("bulk", False): (100, 8 * 2**20),
+    ("bulk", False): (1000, 64 * 2**20),
     ("bulk", True): (5, 50 * 2**20),
 }
 """Versions and bytes, by kind and by whether it is large. So a program's output leaves room for a person."""

@@ -93,6 +93,22 @@ def test_a_build_s_output_is_bounded_and_leaves_room_for_an_edit(folder):
     assert "urls.py" in {it.path for it in found} and len(found) <= 101 + 2 * overwritten._BY_HAND
 
 
+@pytest.mark.parametrize(
+    ("built", "edited"),
+    [
+        ("$n.o", ["urls.py"]),
+        ("build/$n.o", ["build/local.cfg"]),
+        ("build/$n", [f"many/{n}" for n in range(9)]),
+    ],
+)
+def test_a_build_s_files_do_not_crowd_out_those_of_another_type_or_place(folder, built, edited):
+    build = f"for n in $(seq 300); do echo $n >{built}; done"
+    edit = f"{build}; echo mine | tee {' '.join(edited)}"
+    assert {it.path for it in versions(folder, build, edit, "git checkout -- .; git clean -fdxq")} >= {
+        *edited
+    }
+
+
 def test_a_large_file_that_keeps_changing_is_copied_once_and_again_when_it_is_still(folder):
     folder.take()
     sweeper = sweeper_of(folder)

@@ -52,7 +52,7 @@ class ReadOverwritten(SessionRequest, access="read"):
         if not (fitting := {it.id: it for it in versions if self.path == it.id or path == it.path}):
             paths = sorted({it.path for it in versions})
             raise BadInput(
-                f"No version of {visible(self.path)} was saved and overwritten during a command.",
+                f"No version of {visible(self.path)} that a command overwrote was kept.",
                 "What was saved before a command began shows in `segue diff`, and a rewind restores it."
                 + f" There are versions of {named(paths)}." * bool(paths),
             )
