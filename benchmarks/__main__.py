@@ -18,6 +18,7 @@ from benchmarks import (
     page,
     postgres,
     reports,
+    sleeping,
     startup,
     steps,
     streams,
@@ -35,6 +36,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "actors": crowds.actors,
     "start": startup.start,
     "idle": startup.idle,
+    "sleeping": sleeping.sleeping,
     "compaction": compaction.compaction,
     "pauses": compaction.pauses,
     "library": library.library,
@@ -56,7 +58,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "deploy-postgres": reports.deploy_postgres,
 }
 ONLY_BY_NAME = (
-    *("thousands", "concurrency", "search", "finding", "import", "postgres"),
+    *("thousands", "concurrency", "search", "finding", "import", "postgres", "sleeping"),
     *("chaos", "failover", "deploy", "deploy-postgres"),
 )
 """Each takes minutes, or needs a server."""

@@ -33,6 +33,8 @@ _TABLES = (
     _Table("sources", "stream, source", "upto"),
     _Table("pots", "id", "max_cost, max_tokens, max_seconds, cost, tokens, seconds"),
     _Table("holds", "stream, number, pot", "cost, tokens"),
+    _Table("alarms", "stream", "at"),
+    _Table("bookmarks", "id", "position, engine, expires"),
     _Table("cards", "rowid", "stream, parent, title, attention, body"),
 )
 
@@ -93,7 +95,7 @@ def copy_rows(source: Database, target: WritableDatabase, progress: Callable[[st
     compressor = Compressor()
     for table in _TABLES:
         if not source.has_table(table.name):
-            continue  # The listing can be lost.
+            continue  # The listing can be lost, and an earlier release had fewer tables.
         backwards = ", ".join(f"{column} DESC" for column in table.key.split(", "))
         [last] = target.rows(f"SELECT {table.key} FROM {table.name} ORDER BY {backwards} LIMIT 1") or [()]
         for page in _pages(source, table, last):

@@ -86,6 +86,24 @@ class Reader:
         elsewhere = f"SELECT 1 {_LEASED} WHERE stream = streams.id AND engine != ?1"
         return self.db.column(f"SELECT id FROM streams WHERE due AND NOT EXISTS ({elsewhere})", engine)
 
+    def alarms(self, upto: float = _LAST, limit: int = -1) -> dict[str, float]:
+        """Returns when each resting stream has work to do by itself, earliest first."""
+        query = "SELECT stream, at FROM alarms WHERE at <= ?1 ORDER BY at LIMIT ?2"
+        return (
+            dict(self.db.rows(query, float(upto), _row_limit(limit))) if self.db.has_table("alarms") else {}
+        )
+
+    def next_alarm(self) -> float | None:
+        return next(iter(self.alarms(limit=1).values()), None)
+
+    def has_alarm(self, stream: str) -> bool:
+        query = "SELECT 1 FROM alarms WHERE stream = ?1"
+        return self.db.has_table("alarms") and bool(self.db.value(query, stream))
+
+    def bookmark(self, name: str) -> int | None:
+        position: int | None = self.db.value("SELECT position FROM bookmarks WHERE id = ?1", name)
+        return position
+
     def parked(self) -> dict[str, str]:
         return dict(self.db.rows("SELECT id, parked FROM streams WHERE parked IS NOT NULL"))
 
@@ -117,11 +135,14 @@ class Reader:
             make((seq, kind, version, at, plain(body), topic)) for seq, kind, version, at, body, topic in rows
         )
 
-    def last_of(self, stream: str, type: str) -> StoredEvent | None:
-        found = self.db.rows(
-            f"{_EVENTS} WHERE stream = ?1 AND type = ?2 ORDER BY seq DESC LIMIT 1", stream, type
-        )
-        return next(self._stored(found), None)
+    def last_of(self, stream: str, type: str, before: int = _LAST) -> StoredEvent | None:
+        query = f"{_EVENTS} WHERE stream = ?1 AND type = ?2 AND seq < ?3 ORDER BY seq DESC LIMIT 1"
+        return next(self._stored(self.db.rows(query, stream, type, before)), None)
+
+    def events_from(self, stream: str, type: str) -> list[StoredEvent]:
+        """Returns the events from the last one of this type on, or all if there is none."""
+        last = self.last_of(stream, type)
+        return self.events(stream, last.seq - 1 if last else 0)
 
     def digest(self, stream: str, seq: int) -> bytes | None:
         found: bytes | None = self.db.value(
@@ -142,6 +163,13 @@ class Reader:
         return self._with_streams(
             f"position > ?1 AND position <= ?2 AND type IN ({wanted})", after, upto, *types
         )
+
+    def first_position_since(self, at: float, after: int) -> int | None:
+        """Returns the position of the first event from this time on, among those after a position."""
+        found: int | None = self.db.value(
+            "SELECT min(position) FROM events WHERE position > ?1 AND at >= ?2", after, at
+        )
+        return found
 
     def announced(self, prefixes: Sequence[str], after: int) -> tuple[int, dict[int, str]]:
         """Returns the log's end, and by position the streams of later events whose topic has a prefix."""
@@ -191,6 +219,11 @@ class Reader:
         """Returns the stream's unsettled commands, in order."""
         query = f"SELECT position, {_OPEN} AND stream = ?1 AND position > ?2 ORDER BY position"
         return [InboxEntry(row[0], Envelope._make(row[1:])) for row in self.db.rows(query, stream, after)]
+
+    def count_commands(self, stream: str, type: str) -> int:
+        """Counts the stream's unsettled commands of one type, without reading them."""
+        query = "SELECT count(*) FROM inbox WHERE outcome IS NULL AND stream = ?1 AND type = ?2"
+        return int(self.db.value(query, stream, type))
 
     def open_commands(self, type: str) -> list[Envelope]:
         """Returns all streams' unsettled commands of one type, in order within each stream."""

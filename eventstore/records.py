@@ -134,6 +134,8 @@ class Commit:
     listing_row: ListingRow | None = None
     release: bool = False
     """The writer has nothing more to do, unless commands have come since `seen`."""
+    alarm: float | None = None
+    """With `release`, when the stream next has work to do by itself. It replaces the earlier alarm."""
 
 
 class CopyReport(NamedTuple):

@@ -73,9 +73,21 @@ class Writer(Reader):
                     woken.append(envelope.stream)
         return woken
 
-    def activate(self, stream: str, known: bytes | None = None, engine: str | None = None) -> Activation:
+    def ring(self, streams: Iterable[str], now: float) -> list[str]:
+        """Makes these streams due if their alarm's time has come, and returns those."""
+        rung = [
+            it for it in streams if self.db.run("DELETE FROM alarms WHERE stream = ?1 AND at <= ?2", it, now)
+        ]
+        for stream in rung:
+            self.db.send("UPDATE streams SET due = TRUE, parked = NULL WHERE id = ?1", stream)
+        return rung
+
+    def activate(
+        self, stream: str, known: bytes | None = None, engine: str | None = None, snapshot: str = ""
+    ) -> Activation:
         """Takes over the stream from any earlier writer. `known` is the digest of the caller's last event.
 
+        With a `snapshot`, the events start at the last one of that type.
         Raises `Stale` if `engine` is given and does not hold the stream's lease.
         """
         if engine is not None:
@@ -88,7 +100,8 @@ class Writer(Reader):
         if known is not None and known == self.digest(stream, seq):
             return Activation(epoch, [], True, {}, self.inbox(stream))
         sources = {source: self.events(source, upto=upto) for source, upto in self.sources(stream).items()}
-        return Activation(epoch, self.events(stream), False, sources, self.inbox(stream))
+        events = self.events_from(stream, snapshot) if snapshot else self.events(stream)
+        return Activation(epoch, events, False, sources, self.inbox(stream))
 
     def commit(self, commit: Commit) -> tuple[list[InboxEntry], list[str]]:
         """Returns the stream's new commands, and the streams that this commit woke. Raises `Stale`."""
@@ -120,6 +133,9 @@ class Writer(Reader):
             send("UPDATE streams SET due = FALSE WHERE id = ?1", stream)
             # Every call that was made is charged by now, so these were reserved and never used.
             send("DELETE FROM holds WHERE stream = ?1", stream)
+            send("DELETE FROM alarms WHERE stream = ?1", stream)
+            if commit.alarm is not None:
+                send("INSERT INTO alarms VALUES (?1, ?2)", stream, commit.alarm)
         return arrived, woken
 
     def park(self, stream: str, reason: str) -> None:
@@ -188,6 +204,19 @@ class Writer(Reader):
             RETURNING free - ?3 - clock()"""
         return max(earliest, float(self.db.value(take, limit, earliest, gap)))
 
+    def take_bookmark(self, name: str, start: int, engine: str, seconds: float) -> int | None:
+        """Leases a bookmark and returns its position, unless another engine has it. A new one has `start`."""
+        take = """INSERT INTO bookmarks VALUES (?1, ?2, ?3, clock() + ?4) ON CONFLICT (id) DO UPDATE
+            SET engine = ?3, expires = clock() + ?4
+            WHERE bookmarks.engine = ?3 OR bookmarks.expires <= clock() RETURNING position"""
+        position: int | None = self.db.value(take, name, start, engine, seconds)
+        return position
+
+    def move_bookmark(self, name: str, position: int) -> None:
+        """Moves it forward, and ends its lease."""
+        move = "UPDATE bookmarks SET position = ?2, expires = 0 WHERE id = ?1 AND position <= ?2"
+        self.db.send(move, name, position)
+
     def erase(self, streams: Iterable[str]) -> None:
         """Deletes the streams' data and fences them. The bytes stay on disk until `scrub`."""
         self.db.lock_all()
@@ -196,7 +225,7 @@ class Writer(Reader):
         for stream in streams:
             self.db.send(f"{reset} WHERE id = ?1", stream)
             self.forfeit(stream)
-            for table in ("events", "cards", "terms", "sources", "blob_users", "leases"):
+            for table in ("events", "cards", "terms", "sources", "blob_users", "leases", "alarms"):
                 self.db.send(f"DELETE FROM {table} WHERE stream = ?1", stream)
         # Settled commands have no index by stream, so one pass deletes those of all the streams marked -1.
         # `IS TRUE` keeps PostgreSQL from turning it into a join with a pass for each.

@@ -88,6 +88,16 @@ def migrate(db: WritableDatabase) -> None:
             db.run(statement)
         db.run("INSERT INTO migrations VALUES (?1)", number)
     create_listing(db)
+    if not db.has_table("alarms"):
+        db.run(f"CREATE TABLE alarms (stream {_NAME} PRIMARY KEY, at float8 NOT NULL)")
+        db.run("CREATE INDEX alarms_at ON alarms (at)")
+        db.run(f"""CREATE TABLE bookmarks (
+            id {_NAME} PRIMARY KEY, position bigint NOT NULL, engine text NOT NULL, expires float8 NOT NULL
+        )""")
+
+
+def is_current(db: Database) -> bool:
+    return version(db) == len(MIGRATIONS) and has_listing(db) and db.has_table("alarms")
 
 
 def has_listing(db: Database) -> bool:

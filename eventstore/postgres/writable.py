@@ -30,7 +30,7 @@ class WritablePostgres(Postgres, WritableDatabase):
         self._doubted = False
         self._landed: set[int] = set()
         try:
-            if schema.version(self) < len(schema.MIGRATIONS) or not schema.has_listing(self):
+            if not schema.is_current(self):
                 with self.without_timeout():
                     self.start("ISOLATION LEVEL READ COMMITTED")
                     schema.migrate(self)

@@ -92,6 +92,13 @@ def prepare(db: Sqlite) -> None:
     migrations.apply(sqlite_utils.Database(db.connection))
     create_listing(db)
     db.run("CREATE INDEX IF NOT EXISTS sources_source ON sources (source)")
+    # `at`: when a stream that rests becomes due.
+    db.run("CREATE TABLE IF NOT EXISTS alarms (stream TEXT PRIMARY KEY, at REAL NOT NULL) WITHOUT ROWID")
+    db.run("CREATE INDEX IF NOT EXISTS alarms_at ON alarms (at)")
+    # How far a reader that acts on the log has come, and which engine acts for it until when.
+    db.run("""CREATE TABLE IF NOT EXISTS bookmarks (
+        id TEXT PRIMARY KEY, position INTEGER NOT NULL, engine TEXT NOT NULL, expires REAL NOT NULL
+    ) WITHOUT ROWID""")
     db.run("COMMIT")
     for name, columns in TEMPORARY.items():
         db.run(f"CREATE TEMP TABLE {name} ({columns}) WITHOUT ROWID")

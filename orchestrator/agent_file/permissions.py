@@ -86,7 +86,12 @@ class ToolNames:
             for tool in preview(Toolset(type=kind)).tools
         }
         scripts = {script.name: None for toolset in self.toolsets for script in toolset.scripts}
-        return dict.fromkeys([*sorted(CORE_TOOLS), "search_tool", "add_tool"]) | given | own | scripts
+        return (
+            dict.fromkeys([*sorted(CORE_TOOLS), "wait_for", "search_tool", "add_tool"])
+            | given
+            | own
+            | scripts
+        )
 
     @cached_property
     def _spelling(self) -> dict[str, str]:

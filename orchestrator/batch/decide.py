@@ -10,8 +10,9 @@ from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
+from orchestrator.model.statuses import TurnOutcome
 from orchestrator.model.team import Budget
-from orchestrator.session.commands import COMMANDS, Interrupt, Report, SetCap, Start
+from orchestrator.session.commands import COMMANDS, Interrupt, Report, SetCap, Start, firing_report
 from orchestrator.session.draft import caps
 from orchestrator.session.events import CapChanged
 
@@ -22,6 +23,7 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
     """Yields events, each of which the caller must apply before taking the next. Rejects with BadInput."""
     if batch.settings is None and not isinstance(command, e.Submit):
         raise BadInput(f"There is no batch {batch.id}.")
+    was_busy = bool(batch.running)
     match command:
         case e.Submit():
             yield from _submit(batch, command)
@@ -54,6 +56,9 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
         yield e.TaskStarted(id=next(iter(batch.queue)), session=session)
     if batch.awaited and not (batch.queue or batch.running):
         yield e.Drained(seq=batch.awaited)
+    elif was_busy and not (batch.owner or batch.queue or batch.running):
+        done = sum(batch.stage(name) == "done" for name in batch.jobs)
+        yield e.Finished(done=done, failed=len(batch.jobs) - done)
 
 
 def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
@@ -137,6 +142,10 @@ def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
     elif isinstance(event, e.Drained) and batch.owner:
         report = Report(child=batch.id, outcome="done", report=str(event.seq))
         commit.envelopes.append(COMMANDS.envelope(name, batch.owner, report))
+    elif isinstance(event, e.Finished) and batch.settings and (firing := batch.settings.firing):
+        outcome: TurnOutcome = "failed" if event.failed else "done"
+        reason = f"{event.failed:,} of {len(batch.jobs):,} tasks failed." * bool(event.failed)
+        commit.envelopes.append(firing_report(firing.stream, firing.number, outcome, reason))
     elif isinstance(event, e.TaskStarted):
         assert batch.settings
         job, common = batch.jobs[event.id], batch.settings.setup
@@ -147,7 +156,7 @@ def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
             "check": task.check or common.check,
             "timeout": task.timeout or common.timeout,
             "batch": batch.id,
-            "pots": common.pots if batch.owner else {batch.pot: batch.cap},
+            "pots": common.pots if batch.owner else common.pots | {batch.pot: batch.cap},
         }
         message = Message(origin="parent" if batch.owner else "user", text=task.prompt)
         start = Start(

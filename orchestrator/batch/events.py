@@ -3,6 +3,7 @@
 from typing import Literal
 
 from orchestrator.model.binding import Binding
+from orchestrator.model.firing import Firing
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import TurnOutcome
 from orchestrator.session.commands import Interrupt, Report, SetCap
@@ -27,6 +28,7 @@ class Configured(Record):
     concurrency: int
     binding: Binding | None = None
     traceparent: str | None = None
+    firing: Firing | None = None
 
 
 class TasksQueued(Record):
@@ -72,8 +74,15 @@ class Drained(Record):
     seq: int
 
 
+class Finished(Record):
+    """The last task has ended, in a batch that no session owns."""
+
+    done: int
+    failed: int
+
+
 class TaskSetAside(Record):
-    """The task waits for an approval or its own budget, and does not count towards the concurrency limit."""
+    """The task sleeps, or waits for an approval or its own budget. It takes no concurrency slot."""
 
     session: str
     back: bool = False
@@ -112,7 +121,8 @@ Event = (
     | TaskEnded
     | Awaited
     | Drained
+    | Finished
 )
 Command = Submit | Report | SetAside | SetCap | Interrupt
-EVENTS = Catalogue[Event](Event, batch_configured=Configured)
+EVENTS = Catalogue[Event](Event, batch_configured=Configured, batch_finished=Finished)
 COMMANDS = Catalogue[Command](Command)

@@ -89,6 +89,8 @@ def evolve(batch: Batch, event: e.Event) -> None:
             batch.awaited = event.seq
         case e.Drained():
             batch.awaited = None
+        case e.Finished():
+            pass
         case e.Configured():
             batch.settings = event
         case CapChanged():

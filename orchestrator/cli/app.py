@@ -25,6 +25,8 @@ from orchestrator.cli import (
     queue,
     replay,
     rerun,
+    schedules,
+    service,
     serving,
     sessions,
     tabs,
@@ -76,6 +78,7 @@ _PANELS: dict[str, list[Any]] = {
         sessions.interrupt,
         queue.queued,
         queue.withdraw,
+        queue.signal,
         batch.batch,
         budget.budget,
         approvals.approvals,
@@ -106,13 +109,18 @@ _PANELS: dict[str, list[Any]] = {
         maintenance.clean,
         maintenance.reindex,
     ],
-    "Run the engine": [engine.up, engine.down, engine.status],
+    "Run the engine": [engine.up, engine.down, engine.status, service.notify],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         name = command.__name__.removesuffix("_").replace("_", "-")
         app.command(name, cls=_Command, rich_help_panel=panel)(command)
-for name, group, panel in (("tab", tabs.app, "Work in tabs"), ("token", tokens.app, "Serve")):
+for name, group, panel in (
+    ("tab", tabs.app, "Work in tabs"),
+    ("token", tokens.app, "Serve"),
+    ("schedule", schedules.app, "Run agents"),
+    ("service", service.app, "Run the engine"),
+):
     app.add_typer(group, name=name, cls=_Group, rich_help_panel=panel)
     for member in group.registered_commands:
         member.cls = _Command

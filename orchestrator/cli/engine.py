@@ -33,10 +33,9 @@ def up(
 def down(as_json: o.JsonFlag = False) -> None:
     """Stop the engine. Unfinished work resumes when it next starts."""
     running = o.call(verbs.engine.StopEngine())
-    if as_json:
-        say_json(o.call(verbs.engine.ReadEngineStatus()))
-    else:
-        say("The engine has stopped." if running else "The engine was not running.")
+    found = o.call(verbs.engine.ReadEngineStatus())
+    report(as_json, found, "The engine has stopped." if running else "The engine was not running.")
+    warn(filter(None, [found.warning]))
 
 
 def status(as_json: o.JsonFlag = False) -> None:

@@ -37,7 +37,8 @@ def _row(depth: int, info: Info) -> list[Cell]:
         ("  " * (depth - 1) + "└ " if depth else "")
         + one_line(info.title, 60)
         + " [yolo]" * info.yolo
-        + " [sandbox]" * info.sandbox,
+        + " [sandbox]" * info.sandbox
+        + (f" [{info.reason[0].lower()}{info.reason[1:-1]}]" if info.until and info.reason else ""),
     ]
 
 
@@ -101,6 +102,8 @@ def ls(
         note(f"These are the newest {most}. --all lists every session.")
     if listing.stalled:
         note("The engine is not running, so work is paused. `segue wait SESSION` resumes it.", "yellow")
+    if listing.unattended:
+        note(listing.unattended, "yellow")
 
 
 def show(

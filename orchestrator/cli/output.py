@@ -33,6 +33,7 @@ ROLE_STYLES: dict[str, Style] = {
 }
 GAUGE_STYLES: dict[str, Style] = {"warning": "orange", "critical": "red", "compacting": "cyan"}
 _STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
+_STATUS_STYLES |= {"paused": "yellow", "overdue": "red"}
 
 
 def takes_colour(stream: TextIO) -> bool:

@@ -178,7 +178,7 @@ def _result_lines(event: d.CallFinished) -> _Lines:
     yield from (
         (f"  {it}", "yellow") for it in result.text[-20_000:].split("\n")[1:] if it.startswith(SANDBOX_NOTE)
     )
-    if result.name in CORE_TOOLS - {"recall"}:  # It may be a sub-agent's report.
+    if result.name in (CORE_TOOLS | {"wait_for"}) - {"recall"}:  # It may be a sub-agent's report.
         yield from _patches_in(result.text)
 
 

@@ -13,7 +13,9 @@ from orchestrator.cli.shorthand import is_prompt, names_a_file
 from orchestrator.client import verbs
 from orchestrator.config.names import CODER, agent_path
 from orchestrator.model.errors import BadInput
+from orchestrator.model.filters import age
 from orchestrator.model.labels import parsed
+from orchestrator.model.times import moment, written
 
 _FROM_INPUT = "`-` reads it from standard input."
 
@@ -96,6 +98,15 @@ def send(
         bool, typer.Option("--yolo", help="Run tools without asking, for this turn only.")
     ] = False,
     attach: o.Attached = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Deliver it later, such as in 24h.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Deliver it at this time, in ISO 8601.")
+    ] = None,
+    unless_message: Annotated[
+        bool, typer.Option("--unless-message", help="Drop a message for later if you write first.")
+    ] = False,
     label: o.Labels = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
@@ -114,11 +125,18 @@ def send(
         labels=parsed(label or ()),
         detach=detach,
         live=True,
+        after=age(after),
+        at=None if at is None else written(moment(at)),
+        unless_message=unless_message,
     )
     if agent_file or agent is not None or cwd or yolo:
         team = o.read_team(agent_file, model) if agent_file else None
         verb = verbs.sessions.ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
-    turn(verb, as_json, detach)
+    if after is None and at is None:
+        turn(verb, as_json, detach)
+    else:
+        queued = o.call(verb)
+        report(as_json, queued, queued.reason)
 
 
 def spawn(

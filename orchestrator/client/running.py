@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from orchestrator.client.bindings import LOOP, Bound
 from orchestrator.client.functions import ToolCall
 from orchestrator.client.nesting import OUTER, InnerWait, Stop, inherited_caller, inherited_labels
 from orchestrator.model.errors import BadInput
+from orchestrator.model.filters import age
 from orchestrator.model.labels import checked
 from orchestrator.model.team import Budget
+from orchestrator.model.times import moment
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.attachments import Attachment
@@ -131,13 +134,30 @@ class RunMethods(ClientBase):
         deps: object = None,
         agent: AgentSource[Output] | None = None,
         attach: Sequence[File] = (),
+        after: str | float | timedelta | None = None,
+        at: str | datetime | None = None,
+        unless_message: bool = False,
         detach: bool = False,
     ) -> Result[Output]:
         """Queues a message for the session's next safe point. `agent` replaces the session's agent.
 
-        If a turn is running that may be another caller's, the message waits for its end.
+        If a turn is running that may be another caller's, the message waits for its end. With `after` or `at`
+        it is for later, and the call returns at once. `unless_message` drops it if the user writes first.
         """
-        verb = Send(id=id, session=session, text=text, attachments=_attached(attach), detach=detach)
+        later: dict[str, Any] = {
+            "after": age(after),
+            "at": None if at is None else datetime.fromtimestamp(moment(at), UTC).isoformat(),
+        }
+        detach = detach or after is not None or at is not None
+        verb = Send(
+            id=id,
+            session=session,
+            text=text,
+            attachments=_attached(attach),
+            detach=detach,
+            unless_message=unless_message,
+            **later,
+        )
         verb = verb.model_copy(update={"labels": checked(labels), "caller": checked_caller(caller)})
         if agent is not None:
             verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport))
@@ -321,14 +341,9 @@ class RunMethods(ClientBase):
         from orchestrator.config import task_file
 
         team = team_of(agent, self._transport)
-        if isinstance(tasks, str | os.PathLike):
-            lines = task_file.read(file := Path(tasks))
-        elif name is None:
+        if name is None and not isinstance(tasks, str | os.PathLike):
             raise BadInput("A batch without a task file needs a `name`, so that it can be resumed.")
-        else:
-            if isinstance(tasks, Mapping):
-                tasks = [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]
-            file, lines = Path("tasks"), task_file.from_mappings("tasks", tasks)
+        file, lines = task_file.given(tasks)
         verb = verbs.batches.RunBatch(
             batch=verbs.batches.identify(Path(team.path), file, name),
             team=team,

@@ -14,7 +14,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.verbs import verb
-    from orchestrator.verbs.admin import doctor, engine, maintenance, migration, purging, tokens
+    from orchestrator.verbs.admin import (
+        doctor,
+        engine,
+        maintenance,
+        migration,
+        notify,
+        purging,
+        service,
+        tokens,
+    )
     from orchestrator.verbs.agents import mcp_logins, served
     from orchestrator.verbs.context import compaction, forks, moves, usage
     from orchestrator.verbs.files import (
@@ -38,14 +47,27 @@ if TYPE_CHECKING:
         follow,
         queued_messages,
         sessions,
+        signals,
     )
+    from orchestrator.verbs.schedules import schedule_status, scheduling, timings
     from orchestrator.verbs.share import exports, imports, otlp
     from orchestrator.verbs.workspace import tabs
 else:  # A type checker would accept any misspelt name if it saw this.
 
     @cache
     def __getattr__(name: str) -> ModuleType:
-        for group in ("", ".admin", ".agents", ".context", ".files", ".read", ".run", ".share", ".workspace"):
+        for group in (
+            "",
+            ".admin",
+            ".agents",
+            ".context",
+            ".files",
+            ".read",
+            ".run",
+            ".schedules",
+            ".share",
+            ".workspace",
+        ):
             if find_spec(module := f"orchestrator.verbs{group}.{name}"):
                 return import_module(module)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,7 @@ agents:
       When a job has parts that are independent, and each is more than a few edits, give each to a worker with
       a short name, all in one reply. Read each report, take its work in with `merge_work`, and run the tests.
       To ask one thing of many items, write them to a file and use `map_agents` with the explorer.
+      To wait for a job, a sub-agent, a signal or a time, call `wait_for`. Do not poll or sleep.
       Ask before anything that is hard to take back, such as a push or the removal of data.
       Keep answers short, and name places as path:line.
     add_date: true
@@ -31,6 +32,7 @@ agents:
         sandboxed: true
       - type: map
       - type: background_agents
+      - type: wait
 
   explorer:
     model: auto

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from orchestrator.config.notify import notify_settings
 from orchestrator.config.problems import Problems, paste_damage, quoted, suggest
 from orchestrator.config.text_files import decode_text
 from orchestrator.model.errors import BadInput, SegueError
@@ -44,6 +45,8 @@ class Settings:
     coder: dict[str, Any] = field(default_factory=dict)
     expire: list[dict[str, Any]] = field(default_factory=list)
     """Each is read by `expiry_rule`."""
+    notify: dict[str, Any] = field(default_factory=dict)
+    """It is read by `notify_settings`."""
 
 
 def expiry_rule(table: Mapping[str, Any]) -> SessionFilter:
@@ -156,6 +159,14 @@ def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
                     expiry_rule(table)
                 except BadInput as error:
                     problems.error(line, (key,), str(error))
+        elif key == "notify":
+            try:
+                if not isinstance(value, dict):
+                    raise BadInput("is a table, which begins with the line [notify].")
+                good[key] = value
+                notify_settings(value)
+            except BadInput as error:
+                problems.error(line, (key,), str(error))
         elif wanted := _expected(key, value):
             shown = f'"{value}"' if isinstance(value, str) else str(value).lower()
             problems.error(line, (key,), f"cannot be {quoted(shown)}. Give {wanted}.")

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -172,3 +173,14 @@ def _task(row: Sequence[tuple[str, object]] | str) -> Task:
         raise BadInput("`id` holds a control character.")
     timeout = seconds(given.pop("timeout"), "`timeout`") if "timeout" in given else None
     return Task(**given, timeout=timeout)
+
+
+def given(
+    tasks: str | os.PathLike[str] | Mapping[str, str] | Iterable[Mapping[str, object]],
+) -> tuple[Path, Sequence[TaskLine]]:
+    """Reads a program's tasks: a file, prompts by id, or a file's lines. It also names them, for messages."""
+    if isinstance(tasks, str | os.PathLike):
+        return Path(tasks), read(Path(tasks))
+    if isinstance(tasks, Mapping):
+        tasks = [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]
+    return Path("tasks"), from_mappings("tasks", tasks)

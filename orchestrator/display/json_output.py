@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 SESSION_KEYS = (
     *("session", "title", "agent", "parent", "batch", "status", "reason", "model", "cwd", "tokens", "window"),
-    *("updated", "yolo", "sandbox", "labels", "version", "name"),
+    *("updated", "yolo", "sandbox", "labels", "version", "name", "waits_for", "until"),
 )
 CHILD_KEYS = ("session", "agent", "parent", "status", "tokens", "window")
 

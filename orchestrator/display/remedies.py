@@ -83,6 +83,10 @@ _ADVICE: dict[RemedyAction, _Advice] = {
     "start_session": _Advice("Start one with `segue run`, or try `segue demo`.", "", ""),
     "verify": _Advice("`segue replay --verify` finds it."),
     "wait": _Advice("Run `segue wait {0}` to continue.", program="Wait for {0} to continue."),
+    "wake": _Advice(
+        "It goes on by itself. `segue send {0} TEXT` ends the wait sooner.",
+        *["It goes on by itself. A message ends the wait sooner."] * 3,
+    ),
 }
 
 

@@ -18,10 +18,12 @@ from eventstore.location import Location, Server
 from eventstore.opening import open_reader
 from orchestrator.config.settings import Settings
 from orchestrator.engine import rpc
+from orchestrator.engine.alarms import Alarms
 from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.environments import Environments
 from orchestrator.engine.expiry import Expiry
 from orchestrator.engine.lease import Lease
+from orchestrator.engine.notifier import Notifier
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pool import Pool
 from orchestrator.engine.service import EngineService
@@ -38,6 +40,8 @@ from orchestrator.system.home import database, network_warning
 from orchestrator.system.tasks import spawn
 
 INDEX_AFTER_SECONDS = 5
+WARM_UP_SECONDS = 30
+"""An engine that stays up only for an alarm has no spare actor until this long before it."""
 
 log = logging.getLogger("segue")
 
@@ -82,8 +86,9 @@ class Driver:
         supervisor = Supervisor(reader, hub, pool, cluster.sharing, lease)
         if warning := None if isinstance(location, Server) else network_warning(self._files.home):
             log.warning("%s", warning)
+        notifier = Notifier(self._files.home, reader, hub)
         self._service = EngineService(
-            cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, warning
+            cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, notifier, warning
         )
         try:
             with closing(reader), closing(tracer), closing(supervisor):
@@ -97,8 +102,10 @@ class Driver:
                     started()
                     work = [
                         self._relay(),
-                        self._housekeeping(location),
+                        (alarms := Alarms(reader, hub)).keep(),
+                        self._housekeeping(location, alarms),
                         Expiry(self._files.home, location, hub).keep(),
+                        notifier.keep(),
                         cluster.follow(use_nodes),
                         self.stopping.wait(),
                         *([lease.keep()] if lease else []),
@@ -132,13 +139,18 @@ class Driver:
             service.supervisor.wake(notices.woken)
             service.viewers.tell(notices)
 
-    async def _housekeeping(self, location: Location) -> None:
+    async def _housekeeping(self, location: Location, alarms: Alarms) -> None:
         """Does periodic upkeep. Returns when the engine has idled for too long, or has lost its socket."""
         # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
         await asyncio.sleep(0.2)
         # On a shared database an idle engine stands by for the others.
         idle_minutes = math.inf if isinstance(location, Server) else self._settings.idle_minutes
-        while time.monotonic() - self._busy_at < idle_minutes * 60 or self._busy():
+        while True:
+            idle = time.monotonic() - self._busy_at >= idle_minutes * 60 and not self._busy()
+            if idle and alarms.next == math.inf and not self._service.notifier.has_unsent:
+                break
+            wanted = not idle or alarms.next < time.time() + WARM_UP_SECONDS
+            self._service.pool.warm = self._settings.warm_actors * wanted
             if self._files.directory() != self._directory:
                 log.error("The state directory or the temporary one was removed, so no client can call.")
                 return

@@ -73,10 +73,22 @@ class Hub:
         self._next_frame = 0.0
         self._next_scrub = 0.0
 
-    async def activate(self, stream: str, known: bytes | None = None) -> Activation:
+    async def activate(self, stream: str, known: bytes | None = None, snapshot: str = "") -> Activation:
         return await self._group.write(
-            lambda: self.writer.activate(stream, known, self._engine), Locks([stream])
+            lambda: self.writer.activate(stream, known, self._engine, snapshot), Locks([stream])
         )
+
+    async def ring(self, streams: Sequence[str], now: float) -> None:
+        await self._group.write(
+            lambda: self._route(self.writer.ring(streams, now)), Locks(streams), self._wake
+        )
+
+    async def take_bookmark(self, name: str, start: int, seconds: float) -> int | None:
+        take = partial(self.writer.take_bookmark, name, start, self._engine or "", seconds)
+        return await self._group.write(take, Locks())
+
+    async def move_bookmark(self, name: str, position: int) -> None:
+        await self._group.write(partial(self.writer.move_bookmark, name, position), Locks())
 
     async def commit(self, commit: Commit, tickets: Sequence[Ticket] = ()) -> Committed:
         def work() -> tuple[list[InboxEntry], list[str], list[float]]:
@@ -133,6 +145,9 @@ class Hub:
             return {source: self.writer.events(source, upto=last) for source, last in wanted.items()}
 
         return await self._group.read(query)
+
+    async def events_from(self, stream: str, type: str) -> Sequence[StoredEvent]:
+        return await self._group.read(lambda: self.writer.events_from(stream, type))
 
     async def blob(self, name: str) -> bytes:
         return await self._group.read(lambda: self.writer.blob(name))

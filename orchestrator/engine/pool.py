@@ -98,7 +98,7 @@ class Pool:
     ) -> None:
         """`size` and `warm` count the actors of one node."""
         self._launch, self._env_of = launch, env_of
-        self._size, self._warm = size, warm
+        self._size, self.warm = size, warm
         self._nodes: Mapping[str, int] = {}
         self._queues: dict[Requirements, dict[str, Run]] = {}
         self._placed: dict[str, Actor] = {}
@@ -114,7 +114,7 @@ class Pool:
     @property
     def ready(self) -> bool:
         """Whether start-up is complete: an actor is warm or busy, or none is wanted."""
-        return not self._warm or any(actor.warm or actor.runs for actor in self.actors)
+        return not self.warm or any(actor.warm or actor.runs for actor in self.actors)
 
     def is_queued(self, stream: str) -> bool:
         return any(stream in queue for queue in self._queues.values())
@@ -174,7 +174,7 @@ class Pool:
         for node in self._nodes:
             spares = [actor for actor in self.actors if actor.node == node and actor.spare]
             spares.sort(key=lambda actor: (any(actor.kept.values()), actor.idle_since), reverse=True)
-            for actor in spares[self._warm :]:
+            for actor in spares[self.warm :]:
                 if not any(actor.kept.values()) and time.monotonic() - actor.idle_since > RETIRE_SECONDS:
                     self._remove(actor, RunResult("dropped"))
         self._arrange_soon()
@@ -255,7 +255,7 @@ class Pool:
         for node in self._nodes:
             actors = self._on(node)
             spares = sum(actor.spare for actor in actors)
-            if spares < self._warm and all(actor.pid for actor in actors) and self._has_room(node):
+            if spares < self.warm and all(actor.pid for actor in actors) and self._has_room(node):
                 self._start(node)
 
     def _on(self, node: str) -> list[Actor]:

@@ -47,6 +47,7 @@ class RemoteHub:
     reserve = _remote(Hub.reserve)
     inbox = _remote(Hub.inbox)
     lineage = _remote(Hub.lineage)
+    events_from = _remote(Hub.events_from)
     blob = _remote(Hub.blob)
     topic = _remote(Hub.topic)
     topic_of = _remote(Hub.topic_of)
@@ -54,6 +55,9 @@ class RemoteHub:
     show_all = _remote(Hub.show_all)
 
     enqueue = _remote(Hub.enqueue)
+    ring = _remote(Hub.ring)
+    take_bookmark = _remote(Hub.take_bookmark)
+    move_bookmark = _remote(Hub.move_bookmark)
     park = _remote(Hub.park)
     forfeit = _remote(Hub.forfeit)
     put_rows = _remote(Hub.put_rows)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from orchestrator.engine.cluster import Cluster
     from orchestrator.engine.environments import Environments
+    from orchestrator.engine.notifier import Notifier
     from orchestrator.engine.pool import Pool
     from orchestrator.engine.remote_hub import AnyHub
     from orchestrator.engine.supervisor import Supervisor
@@ -35,6 +36,7 @@ class EngineService:
     environments: "Environments"
     viewers: "Viewers"
     tracer: "Tracer"
+    notifier: "Notifier"
     warning: str | None
     client: "StreamWriter | None" = None
 
@@ -114,6 +116,6 @@ class EngineService:
             ),
             queues=Queues(running=sum(len(actor.runs) for actor in actors), queued=self.pool.queued),
             problem=next(filter(None, problems), None),
-            warning=self.warning or self.tracer.problem,
+            warning=self.warning or self.tracer.problem or self.notifier.problem,
             name=self.supervisor.engine,
         )

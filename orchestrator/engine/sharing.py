@@ -14,6 +14,7 @@ from itertools import islice
 from eventstore.location import Location, Server
 from eventstore.records import Signal
 from eventstore.writer import Writer
+from orchestrator.model import firing
 from orchestrator.model.engine import Delta
 from orchestrator.model.listing import Info, is_session
 from orchestrator.system.engine_files import EngineFiles, write_private
@@ -63,7 +64,9 @@ class Sharing:
         return ours
 
     def rest(self, stream: str) -> None:
-        """Releases a stream that has stopped, unless it is a session that can continue on this engine."""
+        """Releases a stream that has stopped, unless it can continue on this engine, which has its keys."""
+        if stream.startswith(firing.PREFIX):
+            return
         listed = self._writer.listing_row(stream) if is_session(stream) else None
         if listed is None or listed.parked or Info.of(listed).need in ("key", "directory"):
             self._writer.release(self.engine, [stream])

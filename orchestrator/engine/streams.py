@@ -1,15 +1,18 @@
-"""These functions tell the engine where a session may run, and run the tab, batch and token streams."""
+"""These functions tell the engine where a session may run, and run the streams that are not sessions."""
 
 from typing import Any, NamedTuple
 
 from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.batch import events as batch
+from orchestrator.model import firing, parking
 from orchestrator.model.listing import Info
 from orchestrator.model.listing import is_session as is_session
 from orchestrator.model.ports import Store
+from orchestrator.queries import schedules
 from orchestrator.runtime.loop import Stream
-from orchestrator.runtime.plain import BATCH, TABS, TOKENS, Kind, Plain
+from orchestrator.runtime.plain import BATCH, PARKED, TABS, TOKENS, Kind, Plain
+from orchestrator.runtime.schedules import ScheduleStream
 from orchestrator.session.commands import COMMANDS, Report, Start, UpdateSession
 from orchestrator.session.listing import uses_directory
 from orchestrator.tokens import register
@@ -44,12 +47,15 @@ def waits_for_program(reader: Reader, stream: str) -> bool:
 
 
 def commands_on_parking(reader: Reader, stream: str, reason: str) -> list[Envelope]:
-    """Returns a failure report for a parked task's batch, which would otherwise wait for ever."""
-    head = reader.head(stream)
-    if not (head and head.sender and head.sender.startswith(batch.PREFIX)):
+    """Returns the record of it, and failure reports for whatever would otherwise wait for ever."""
+    if stream == parking.STREAM or not (head := reader.head(stream)):
         return []
-    report = Report(child=stream, outcome="failed", report=reason, reason=reason)
-    return [COMMANDS.envelope(f"{stream}:{head.seq}:parked", head.sender, report)]
+    name = f"{stream}:{head.epoch}:parked"
+    found = [parking.COMMANDS.envelope(f"{name}:noted", parking.STREAM, parking.StreamParked(stream=stream))]
+    if head.sender and head.sender.startswith(batch.PREFIX):
+        report = Report(child=stream, outcome="failed", report=reason, reason=reason)
+        found.append(COMMANDS.envelope(f"{stream}:{head.seq}:parked", head.sender, report))
+    return found + schedules.failure_reports(reader, stream, "Its session kept crashing.")
 
 
 _REMEMBERED = 64
@@ -57,15 +63,18 @@ _known: dict[str, Stream[Any]] = {}
 """A cache of stream states, so that each command does not replay the whole stream."""
 
 
-def _kind_of(name: str) -> Kind[Any, Any, Any]:
-    return BATCH if name.startswith(batch.PREFIX) else TOKENS if name == register.STREAM else TABS
+def _new_stream(name: str, store: Store) -> Stream[Any]:
+    if name.startswith(firing.PREFIX):
+        return ScheduleStream(name, store)
+    named: dict[str, Kind[Any, Any, Any]] = {register.STREAM: TOKENS, parking.STREAM: PARKED}
+    return Plain(name, store, BATCH if name.startswith(batch.PREFIX) else named.get(name, TABS))
 
 
 async def apply_commands(name: str, store: Store) -> None:
     """Applies the open commands of a stream that has no effects of its own."""
     stream = _known.pop(name, None)
     if stream is None:
-        stream = Plain(name, store, _kind_of(name))
+        stream = _new_stream(name, store)
     stream.store = store
     await stream.take_over()
     await stream.run()

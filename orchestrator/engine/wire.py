@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 Method = Callable[..., Awaitable[Any]]
 
-PROTOCOL = 5
+PROTOCOL = 6
 """Increase it in a release that renames or changes anything that is pickled."""
 HEADER = 4
 MAX_REQUEST = 512 * 2**20

@@ -11,3 +11,9 @@ def duration_seconds(text: str) -> float | None:
     if not text or SPAN.sub("", text):
         return None
     return sum(float(amount) * _SECONDS[unit] for amount, unit in SPAN.findall(text))
+
+
+def duration_text(seconds: float) -> str:
+    """Writes it in the largest unit that divides it."""
+    unit = next((it for it in "dhm" if seconds % _SECONDS[it] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:.10g}{unit}"

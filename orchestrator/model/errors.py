@@ -41,6 +41,7 @@ RemedyAction = Literal[
     "start_session",
     "verify",
     "wait",
+    "wake",
 ]
 
 

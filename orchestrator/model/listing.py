@@ -107,6 +107,12 @@ class Info:
     awaits: list[str] = field(default_factory=list)
     map: str | None = None
     """The batch of the `map_agents` call that it waits for."""
+    waits_for: str = ""
+    """What its `wait_for` call waits for, or its next try at a request."""
+    until: float | None = None
+    """When that wait ends at the latest."""
+    firings: list[tuple[str, int]] = field(default_factory=list)
+    """The stream and number of each schedule's firing that waits for its result."""
     model: str | None = None
     key: str | None = None
     key_variables: list[str] | None = None
@@ -173,7 +179,7 @@ class Info:
         body["remedy"] = self.remedy and vars(self.remedy)
         # A database takes only well-formed text, and a title comes from a prompt.
         title = without_surrogates(self.title)
-        attention = self.status == "waiting" or bool(self.program_calls)
+        attention = (self.status == "waiting" and self.need != "wait") or bool(self.program_calls)
         return ListingRow(self.parent, title, attention, pack(body), self.terms())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from eventstore.records import Activation, Amount, BudgetRefusal, Commit, InboxEntry, StoredEvent
+from eventstore.records import Activation, Amount, BudgetRefusal, Commit, Envelope, InboxEntry, StoredEvent
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.remote import RemoteCall, RemoteResult
 from orchestrator.model.team import ModelConfig
@@ -29,9 +29,12 @@ class Committed(NamedTuple):
 class Store(Protocol):
     """A write waits while the disk is full, and raises `Stale` if another process took the stream over."""
 
-    async def activate(self, stream: str, known: bytes | None = None) -> Activation: ...
+    async def activate(self, stream: str, known: bytes | None = None, snapshot: str = "") -> Activation: ...
 
     async def commit(self, commit: Commit, tickets: Sequence[Ticket] = ()) -> Committed: ...
+
+    async def enqueue(self, envelopes: Sequence[Envelope]) -> list[str]:
+        """Sends commands outside any commit, for a process that no longer writes its stream."""
 
     async def inbox(self, stream: str, after: int) -> Sequence[InboxEntry]: ...
 
@@ -41,6 +44,8 @@ class Store(Protocol):
 
     async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[StoredEvent]]:
         """Returns the stream's events up to `upto`, and those of every stream that it refers to."""
+
+    async def events_from(self, stream: str, type: str) -> Sequence[StoredEvent]: ...
 
     async def blob(self, name: str) -> bytes: ...
 

@@ -49,10 +49,10 @@ class Catalogue(Generic[R]):
     """
 
     def __init__(
-        self, union: object, upcasters: Mapping[str, Sequence[Upcaster]] = {}, /, **renamed: type[R]
+        self, union: Any, upcasters: Mapping[str, Sequence[Upcaster]] = {}, /, **renamed: type[R]
     ) -> None:
         """A kind starts at version 1, and each upcaster adds one. Stored data is never rewritten."""
-        self._names = {kind: to_snake(kind.__name__) for kind in get_args(union)}
+        self._names = {kind: to_snake(kind.__name__) for kind in get_args(union) or [union]}
         self._names |= {kind: name for name, kind in renamed.items()}
         self.kinds: dict[str, type[R]] = {name: kind for kind, name in self._names.items()}
         self._upcasters = {name: upcasters.get(name, ()) for name in self.kinds}

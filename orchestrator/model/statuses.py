@@ -7,4 +7,5 @@ TurnOutcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""
 Need = Literal["key", "budget", "directory", "credit", "program", "remote"]
 """What a paused turn lacks."""
-ListedNeed = Literal[Need, "approval"]
+ListedNeed = Literal[Need, "approval", "wait"]
+"""`wait`: the agent has chosen to wait for a signal or a time."""

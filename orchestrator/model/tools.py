@@ -80,6 +80,16 @@ class Secrets(Protocol):
     def scrub(self, text: str) -> str: ...
 
 
+class Scheduler(Protocol):
+    """Keeps the schedules that write to one session. Each method returns text for the model."""
+
+    async def create(self, prompt: str, label: str, start: float, every: float | None, end: float) -> str: ...
+
+    async def describe(self) -> str: ...
+
+    async def cancel(self, id: str) -> str: ...
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a session's tools run."""
@@ -108,6 +118,7 @@ class Place:
     """Takes in a sub-agent's work, given its name, whether to mark conflicts, and a check of each path."""
     map_results: "Callable[[], Awaitable[MapResults | None]] | None" = None
     """Returns the results of the map that the running call has waited for."""
+    scheduler: Scheduler | None = None
 
 
 @dataclass(frozen=True)

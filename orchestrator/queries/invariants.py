@@ -24,6 +24,8 @@ def violation(state: State, event: e.Event) -> str | None:
             return _outcome(state, event)
         case e.ToolStarted() | e.ToolDeclined() | e.ApprovalRequested() | e.ApprovalAnswered():
             return _unknown_call(state, event.call)
+        case e.WaitStarted() | e.WaitEnded():
+            return _unknown_call(state, event.call)
         case e.ToolFinished():
             return _unknown_call(state, event.result.call)
         case e.MessageAdded() | e.ItemImported() | e.CompactionStarted() | e.TurnEnded():

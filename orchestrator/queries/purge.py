@@ -15,6 +15,7 @@ from orchestrator.files import pruning
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import SESSION_ID_LENGTH, Info
+from orchestrator.queries import schedules
 from orchestrator.queries.event_text import INDEX_VERSION
 from orchestrator.queries.purge_plan import plan, plan_matching
 from orchestrator.queries.purged_tasks import PURGED
@@ -48,7 +49,8 @@ def perform(
         for batch in filter(None, {it.batch for it in tasks} - maps):
             _forget_tasks(writer, batch, purged)
         _forget_titles(writer, purged)
-        writer.erase(purged | maps)
+        writer.enqueue([it for each in purged for it in schedules.failure_reports(writer, each, PURGED)])
+        writer.erase({*purged, *maps, *schedules.made_by(writer, purged)})
     if not (gone := [each for each in sessions if each in purged or not writer.listing_row(each)]):
         return 0
     try:

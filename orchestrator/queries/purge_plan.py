@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import Info
+from orchestrator.queries import schedules
 from orchestrator.queries.finding import find, info_of, queued
 from orchestrator.session.rewinding import named
 
@@ -47,6 +48,11 @@ class _Graph:
             self._adopting.setdefault(unpack(each.body)["source"], []).append(each.stream)
         self.info, self.children = cache(self._info), cache(self._children)
         self.dependants = cache(self._dependants)
+
+    @cached_property
+    def scheduled(self) -> set[str]:
+        """The sessions that a schedule writes to."""
+        return {it.definition.session for it in schedules.defined(self.reader).values() if it.definition}
 
     def _info(self, session: str) -> Info:
         listed = self.reader.listing_row(session)
@@ -154,7 +160,7 @@ def plan_matching(
             if others := [each for each in graph.dependants(session) if each not in reach]:
                 return f"Other sessions depend on {session} by a fork, merge or transfer: {named(others)}."
             busy = graph.busy(session, reach, ending_tasks=True)
-            if reason := busy or _in_use(graph.info(session), wanted) or spare(session):
+            if reason := busy or _in_use(graph, graph.info(session), wanted) or spare(session):
                 return reason
             return None if among is None or session in among else f"Session {session} was not in the preview."
 
@@ -163,12 +169,14 @@ def plan_matching(
         return graph.plan([each for each in asked if each not in staying], skipped)
 
 
-def _in_use(info: Info, wanted: SessionFilter) -> str | None:
+def _in_use(graph: _Graph, info: Info, wanted: SessionFilter) -> str | None:
     """Says why a purge by age must keep a session, though it or its parent matches."""
     if wanted.older_than is None:
         return None
     if info.status == "waiting" and wanted.status != "waiting":
         return f"Session {info.session} is waiting. Ask for that status to purge it by age."
+    if info.status != "waiting" and (info.session in graph.scheduled or graph.reader.has_alarm(info.session)):
+        return f"Session {info.session} has a message or a schedule to come."
     if info.updated > time.time() - wanted.older_than:
         return f"Session {info.session} is not that old."
     return None

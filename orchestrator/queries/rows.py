@@ -72,6 +72,10 @@ def marker(event: e.Event) -> Marker | None:
             | e.RewindPlanned()
             | e.RewindFailed()
             | e.MapFinished()
+            | e.WaitStarted()
+            | e.WaitEnded()
+            | e.ScheduleCreated()
+            | e.ScheduleForgotten()
             | e.WorkMerged()
             | e.LandingStarted()
             | e.WorkSetAside()
@@ -98,6 +102,8 @@ def marker(event: e.Event) -> Marker | None:
         case e.MapStarted():
             new = event.count - event.reused
             return Marker("map", f"Running {new:,} items as {event.batch}, and reusing {event.reused:,}.")
+        case e.SignalReceived():
+            return Marker("signal", f"The signal {event.name} came.")
         case e.CheckRan():
             return Marker("check", "The check passed.") if event.passed else None
         case e.WorkReviewed():

@@ -21,6 +21,7 @@ from orchestrator.model.statuses import Need
 from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Output, Place, Verdict
 from orchestrator.runtime import workers
+from orchestrator.runtime.agent_schedules import AgentScheduler
 from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.map_results import map_results
@@ -73,6 +74,8 @@ class ActiveSession:
         self.sweeper: Sweeper | None = None
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
+        self.job_alert: asyncio.Future[None] | None = None
+        """Wakes the session when the job that it waits for ends."""
         self.sandbox: Confinement | None = None
         self.held_command: SandboxedCommand | None = None
         """A sandboxed command, which is frozen while the user is asked about a host."""
@@ -142,6 +145,7 @@ class ActiveSession:
             owner=lambda: self.state.binding.caller | self.state.setup.labels,
             merge=partial(workers.merge, self.journal, self.repository),
             map_results=partial(map_results, self.journal),
+            scheduler=AgentScheduler(self.journal),
         )
 
     @property
@@ -167,7 +171,8 @@ class ActiveSession:
             if failed.failure.kind == "rate_limit":
                 await self.journal.store.slow(endpoint, failed.retry_in)
             await self.journal.commit()
-            await asyncio.sleep(failed.retry_in)
+            if not self.state.requests.retry_at:  # Otherwise the session rests, and its alarm wakes it.
+                await asyncio.sleep(failed.retry_in)
 
     async def toolbox(self) -> Toolbox:
         state, setup = self.state, self.state.setup

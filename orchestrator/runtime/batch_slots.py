@@ -1,4 +1,4 @@
-"""This module lets a batch's other tasks go on while one of them waits for the user."""
+"""This module lets a batch's other tasks go on while one of them waits for the user, or sleeps."""
 
 from eventstore.records import Envelope
 from orchestrator.batch import events as batch
@@ -18,9 +18,14 @@ def stepping_aside(state: State, *, back: bool = False, unless: str = "") -> lis
     ]
 
 
-def on_change(state: State, was_asking: bool, was_waiting: bool) -> list[Envelope]:
+def standing(state: State) -> tuple[bool, bool]:
+    """Returns whether it needs no slot, and whether it waits at all."""
+    return bool(state.approvals) or state.asleep, state.status == "waiting"
+
+
+def on_change(state: State, was_aside: bool, was_waiting: bool) -> list[Envelope]:
     """Returns what a decision must tell batches. A map hears of any wait, to wake its owner's caller."""
-    found = stepping_aside(state, back=was_asking) if was_asking != bool(state.approvals) else []
+    found = stepping_aside(state, back=was_aside) if was_aside != standing(state)[0] else []
     if state.setup.batch and state.setup.parent and was_waiting != (state.status == "waiting"):
         order = batch.SetAside(session=state.id, back=was_waiting)
         found.append(batch.COMMANDS.envelope(f"{state.id}:{state.seq}:waits", state.setup.batch, order))

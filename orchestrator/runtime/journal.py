@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from eventstore.records import Activation, InboxEntry, ListingRow, StoredEvent
@@ -23,6 +23,7 @@ from orchestrator.session.commands import (
     Send,
     Take,
     Withdraw,
+    firing_report,
 )
 from orchestrator.session.decide import decide, immediate, jumps_queue, takes_commands
 from orchestrator.session.draft import Facts
@@ -34,6 +35,8 @@ from orchestrator.session.python_tools import is_awaited, is_late
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 
+JOB_LOOK_SECONDS = 30
+"""A job's end wakes its session. This finds out that the job's process has died instead."""
 _QUOTED_ON_LOAD = 1000
 """Only this many recent events are indexed on load, so that a long session opens quickly."""
 
@@ -67,9 +70,28 @@ class Journal(Stream[Command]):
         if (name := self.next_immediate()) is not None:
             return name
         free = self.inbox and takes_commands(self.state)
-        ready = (name for name, it in self.inbox.items() if free or jumps_queue(self.state, it))
+        ready = (name for name, it in self._due() if free or jumps_queue(self.state, it))
         ready = (name for name in ready if not held_back(self.state, self.inbox[name]))
         return next((name for name in ready if not self._needs_io(self.inbox[name])), None)
+
+    def _due(self) -> Iterator[tuple[str, Command]]:
+        """Yields the inbox without the messages that are for later."""
+        now = time.time()
+        return ((name, it) for name, it in self.inbox.items() if not isinstance(it, Send) or it.is_due(now))
+
+    @property
+    def due_messages(self) -> dict[str, Send]:
+        return {name: it for name, it in self._due() if isinstance(it, Send)}
+
+    def alarm(self, now: float) -> float | None:
+        state, wait = self.state, self.state.wait
+        # One that is due already waits for something else, which will wake the session.
+        times = [it.at for it in self.inbox.values() if isinstance(it, Send) and it.at and it.at > now]
+        if wait:
+            times.append(min(wait.until, now + JOB_LOOK_SECONDS) if wait.job else wait.until)
+        if state.backoff > now:
+            times.append(state.backoff)
+        return min(times, default=None)
 
     def _needs_io(self, command: Command) -> bool:
         edits = isinstance(command, Approve) and command.arguments is not None
@@ -111,7 +133,7 @@ class Journal(Stream[Command]):
             for name, events in (await self.store.lineage(command.source, command.at)).items():
                 self._sources[name] = max(self._sources.get(name, ()), events, key=len)
         elif isinstance(command, Approve) and command.seen is not None:
-            if any(isinstance(it, Send) and name not in command.seen for name, it in self.inbox.items()):
+            if self.due_messages.keys() - set(command.seen):
                 problem = (
                     "Not approved: a message has just been sent to the session, and you have not seen it."
                 )
@@ -119,7 +141,7 @@ class Journal(Stream[Command]):
         elif isinstance(command, Withdraw):
             if not isinstance(self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")
-            self.settle(command.message, rejected(BadInput("The message was withdrawn.")))
+            self._drop(command.message, "The message was withdrawn.")
             outcome["withdrawn"] = command.message  # For a repeated request. The text must not be kept.
         before = self.state.setup.fingerprint
         self.decide(command)
@@ -128,7 +150,7 @@ class Journal(Stream[Command]):
 
     def decide(self, given: Command | Outcome) -> list[Event]:
         assert self.state.seq == self.seq, "A decision failed after it had recorded something."
-        agent, before = self.state.setup.agent, (bool(self.state.approvals), self.state.status == "waiting")
+        agent, before = self.state.setup.agent, batch_slots.standing(self.state)
         draft = decide(self.state, given, Facts(time.time(), TOKENIZER, self._lineage.resolve))
         if agent and self.state.setup.team and self.state.agent.hooks:
             self.hook_backlog += [(event, agent) for event in draft.events]
@@ -150,8 +172,33 @@ class Journal(Stream[Command]):
         super().receive(arrived)
         if len(self.inbox) > before:
             self._arrival.set()
+            self._drop_superseded()
         if self.interrupted or self.next_immediate():
             self.wakeup.set()
+
+    def _drop_superseded(self) -> None:
+        """Drops the messages that the user has overtaken, and those of a firing that is to stop."""
+        overtaken = False
+        for name, it in reversed(list(self.inbox.items())):
+            if isinstance(it, Send) and it.unless_message and overtaken:
+                self._drop(name, "The user wrote first.")
+            elif isinstance(it, Send):
+                overtaken |= it.message.origin == "user" and not (it.at or it.firing)
+            elif isinstance(it, Interrupt) and it.firing and it.firing not in self.state.firings:
+                waiting = [k for k, v in self.inbox.items() if isinstance(v, Send) and v.firing == it.firing]
+                for each in (*waiting, name):
+                    self._drop(each, it.reason)
+
+    def _drop(self, name: str, reason: str) -> None:
+        if isinstance(it := self.inbox.get(name), Send) and it.firing:
+            self.unsaved.envelopes.append(firing_report(it.firing.stream, it.firing.number, "interrupted"))
+        self.settle(name, rejected(BadInput(reason)))
+
+    def settle(self, command: str, outcome: Mapping[str, object]) -> None:
+        if "error" in outcome and isinstance(it := self.inbox.get(command), Send) and it.firing:
+            report = firing_report(it.firing.stream, it.firing.number, "failed", str(outcome["error"]))
+            self.unsaved.envelopes.append(report)
+        super().settle(command, outcome)
 
     def keep(self, data: bytes) -> str:
         """Stores a blob with the next commit, and returns its name."""

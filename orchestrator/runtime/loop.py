@@ -1,6 +1,7 @@
 """This module holds the run loop that all streams share: apply commands, perform effects, commit."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
@@ -17,6 +18,9 @@ C = TypeVar("C", bound=Record)
 
 class Stream(ABC, Generic[C]):
     """An event stream, as held by its single writer. A subclass supplies the state and the decisions."""
+
+    snapshot = ""
+    """The type of event that holds the whole state, if there is one. Loading starts at the latest."""
 
     def __init__(self, name: str, store: Store, commands: Catalogue[C]) -> None:
         self.name, self.store, self._commands = name, store, commands
@@ -44,6 +48,14 @@ class Stream(ABC, Generic[C]):
     def next_command(self) -> str | None:
         return next(iter(self.inbox), None)
 
+    async def work(self) -> bool:
+        """Does what is due besides commands, and returns whether anything was."""
+        return False
+
+    def alarm(self, now: float) -> float | None:
+        """Returns when the stream next has work to do by itself, given that it had none at `now`."""
+        return None
+
     def listing_row(self) -> ListingRow | None:
         return None
 
@@ -54,11 +66,11 @@ class Stream(ABC, Generic[C]):
     async def take_over(self) -> None:
         """Becomes the stream's writer. The state in memory is reused if nobody has written since."""
         known, self._released = self._tip if self._released else None, False
-        activation = await self.store.activate(self.name, known)
+        activation = await self.store.activate(self.name, known, self.snapshot)
         seq, events = self.seq, activation.events
         if not activation.resumed:
             self.load(activation)
-            seq, self._tip = len(events), digest(self.name, events[-1]) if events else None
+            seq, self._tip = (events[-1].seq, digest(self.name, events[-1])) if events else (0, None)
         self.epoch, self.inbox, self._seen, self._failure = activation.epoch, {}, 0, None
         self.unsaved = Commit(self.name, self.epoch, seq)
         self.receive(activation.inbox)
@@ -66,10 +78,11 @@ class Stream(ABC, Generic[C]):
     async def run(self, work: Callable[[], Awaitable[bool]] | None = None) -> None:
         """Runs until nothing is left to do. `work` performs one effect, or returns False if there is none."""
         while not self._released:
+            began = time.time()
             while (name := self.next_command()) is not None:
                 await self.process(name)
-            if not (work and await work()):
-                seen = self._seen
+            if not await (work or self.work)():
+                seen, self.unsaved.alarm = self._seen, self.alarm(began)
                 await self.commit(release=True)
                 self._released = self._seen == seen
 

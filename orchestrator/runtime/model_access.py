@@ -6,12 +6,14 @@ from collections.abc import Collection
 from eventstore.records import Amount, BudgetRefusal
 from orchestrator.config.tuning import corrected, thinking_tokens
 from orchestrator.model.errors import BadInput
+from orchestrator.model.firing import firing_of
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.ports import Ticket
 from orchestrator.model.team import Budget, ModelConfig
 from orchestrator.providers.price import worst_case
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.batch_slots import stepping_aside
+from orchestrator.session.commands import firing_report
 from orchestrator.session.draft import caps
 
 BUDGET_POLL = 0.25
@@ -90,7 +92,11 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -
             f"A cost cap cannot be enforced, because {facts.model.name} has no known price. "
             "Give the model a `cost` in the agent file, or cap tokens."
         )
-    active.journal.unsaved.envelopes += stepping_aside(active.state, unless=refusal.budget)
+    if firing := firing_of(refusal.budget):
+        report = firing_report(firing.stream, firing.number, "failed", "It reached its spending cap.")
+        active.journal.unsaved.envelopes.append(report)
+    else:
+        active.journal.unsaved.envelopes += stepping_aside(active.state, unless=refusal.budget)
     raise Blocked("budget", _explain(refusal, _need(facts, input_tokens), facts))
 
 

@@ -1,4 +1,4 @@
-"""This module runs the streams that have no effects, and so need no actor: tabs, batches and tokens."""
+"""This module runs the streams that have no effects and no clock, such as tabs, batches and tokens."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -9,6 +9,7 @@ from eventstore.records import Activation, Commit, StoredEvent
 from orchestrator.batch import events as batch
 from orchestrator.batch.decide import decide, follow_up
 from orchestrator.batch.state import Batch, evolve
+from orchestrator.model import parking
 from orchestrator.model.ports import Store
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.runtime.loop import C, Stream
@@ -31,6 +32,7 @@ class Kind(Generic[S, E, C]):
 
 TABS = Kind(lambda _: tabs.TabList(), tabs.EVENTS, tabs.COMMANDS, tabs.decide, tabs.evolve)
 TOKENS = Kind(lambda _: tokens.Register(), tokens.EVENTS, tokens.COMMANDS, tokens.decide, tokens.evolve)
+PARKED = Kind(lambda _: None, parking.EVENTS, parking.COMMANDS, lambda _, it: [it], lambda *_: None)
 BATCH = Kind(Batch, batch.EVENTS, batch.COMMANDS, decide, evolve, follow_up)
 
 

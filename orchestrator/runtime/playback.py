@@ -51,7 +51,7 @@ _PLAYED: tuple[Effect, ...] = ("ask", "tools", "compact", "validate", "end")
 _DECIDED = (
     *(e.PromptFrozen, e.RequestSent, e.ReplyReceived, e.ToolFinished, e.ToolStarted, e.NoteWritten),
     *(e.CompactionStarted, e.CompactionPlanned, e.CompactionFailed, e.PreparationStarted),
-    *(e.ChildFinished, e.OutputChecked, e.TurnClosing, e.TurnEnded),
+    *(e.ChildFinished, e.WaitStarted, e.OutputChecked, e.TurnClosing, e.TurnEnded),
 )
 
 
@@ -309,4 +309,5 @@ def _is_bookkeeping(event: e.Event) -> bool:
     starts = isinstance(event, e.ToolStarted) and not event.waits_for
     handing = isinstance(event, e.ProgramCalled | e.CallDelayed | e.ToolDeclined)
     files = isinstance(event, e.CheckpointTaken | e.FilesChanged | e.WorkMerged)
-    return starts or handing or files or isinstance(event, e.MapStarted | e.MapFinished)
+    others = isinstance(event, e.MapStarted | e.MapFinished | e.ScheduleCreated | e.ScheduleForgotten)
+    return starts or handing or files or others

@@ -1,6 +1,7 @@
 """This module defines `Runner`, which performs a session's effects, and handles interrupts and timeouts."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
@@ -19,6 +20,7 @@ from orchestrator.runtime.output import validate
 from orchestrator.runtime.prompt import lacks_directory, step
 from orchestrator.runtime.python_tools import receive, wait_for_program
 from orchestrator.runtime.summaries import collect, wait_for_summary
+from orchestrator.runtime.waits import end_if_over
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
 from orchestrator.session.state import State
@@ -107,11 +109,17 @@ class Runner:
         if edit := self.journal.next_edit():
             await self._until_interrupted(partial(approve_edited, active, *edit))
             return True
+        if state.wait and await end_if_over(active, state.wait):
+            return True
         from_program = self.journal.next_from_program()
         if (effect := "program" if from_program else pending(state)) is None:
             if state.turn is None:
                 await active.remove_temporary_files()
             return False
+        if effect in ("ask", "compact") and state.backoff > time.time():
+            if not state.requests.ahead:
+                return False
+            effect = "wait_for_summary"
         if self._environment.pause_if_missing(effect):
             return True
         start = partial(receive, active, *from_program) if from_program else partial(EFFECTS[effect], active)

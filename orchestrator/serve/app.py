@@ -19,13 +19,14 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp
 
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.serve import openapi, routes, verbs_route
+from orchestrator.serve import openapi, routes, schedule_routes, verbs_route
 from orchestrator.serve.access_log import AccessLog, WriteLine
 from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.drain import EXIT_SECONDS, Drain, DrainingServer
 from orchestrator.serve.feeds import Feeds
 from orchestrator.serve.guard import OriginGuard, TokenGuard
 from orchestrator.serve.health import Health
+from orchestrator.serve.hooks import Hooks
 from orchestrator.serve.intake import BodyReader
 from orchestrator.serve.limits import Limits
 from orchestrator.serve.metrics import Metrics
@@ -51,6 +52,7 @@ def build(
     store = StoreMonitor(host.connection.archive)
     metrics, health, usage = Metrics(), Health(host, store), UsageMetrics(store)
     calls, feeds = VerbRunner(host, limits, metrics, health, drain), Feeds(host, limits.streams)
+    hooks = Hooks(host, drain)
     metrics.gauge("ready", "1 while /readyz succeeds.", lambda: health.ready and not drain.begun)
     metrics.gauge("open_streams", "Streams of events that are open.", lambda: feeds.places.taken)
     metrics.gauge("calls", "Verbs that are running.", lambda: calls.places.taken)
@@ -69,14 +71,22 @@ def build(
         for duty in duties:
             duty.cancel()
         await asyncio.wait(duties)
-        for each in (health, usage, calls):  # Their threads hold connections to the database.
+        for each in (health, usage, calls, hooks):  # Their threads hold connections to the database.
             each.close()
 
     app = FastAPI(title="Segue", version=version("segue"), lifespan=lifespan, openapi_url=None)
     app.state.calls, app.state.feeds, app.state.bodies = calls, feeds, BodyReader(limits, calls.places)
     bearer = [Depends(HTTPBearer(auto_error=False))]  # The guard checks the token. This documents it.
-    for router in (routes.reading, routes.writing, verbs_route.router):
+    for router in (
+        routes.reading,
+        routes.writing,
+        schedule_routes.reading,
+        schedule_routes.writing,
+        verbs_route.router,
+    ):
         app.include_router(router, dependencies=bearer)
+    app.state.hooks = hooks
+    app.include_router(schedule_routes.hooks)
     document = cache(lambda: wire.to_json(openapi.document(app)))
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -6,12 +6,14 @@ from typing import Annotated, Any, ClassVar
 from pydantic import ConfigDict, Field
 
 from orchestrator.config.task_file import MAX_TASKS
+from orchestrator.schedule.events import Overlap
 from orchestrator.verbs.context.compaction import Compact
 from orchestrator.verbs.run.approvals import Answer
 from orchestrator.verbs.run.attachments import MAX_FILES, Attachment
 from orchestrator.verbs.run.batches import RunBatch
 from orchestrator.verbs.run.control import Upgrade
 from orchestrator.verbs.run.sessions import Send, Spawn, Start
+from orchestrator.verbs.schedules.scheduling import AddSchedule, ResumeSchedule
 from orchestrator.verbs.verb import Data, Request
 
 ForAdmins = Field(description="Only for a token with the scope `admin`.")
@@ -48,6 +50,9 @@ class MessageBody(Body, verb=Send):
     caller: Caller = {}
     attachments: Attachments = ()
     labels: Labels = {}
+    after: str | None = Field(None, description="Deliver it after this duration, such as `24h`.")
+    at: str | None = Field(None, description="Deliver it at this time, in ISO 8601.")
+    unless_message: bool = Field(False, description="Drop a message for later if the user writes first.")
 
 
 class ChildBody(Body, verb=Spawn):
@@ -90,3 +95,28 @@ class BatchBody(Body, verb=RunBatch):
     redo: bool = Field(False, description="Run those tasks again. With neither, they make this a 409.")
     cwd: Annotated[Path | None, ForAdmins] = None
     yolo: Annotated[bool, ForAdmins] = False
+
+
+class ScheduleBody(Body, verb=AddSchedule):
+    name: str
+    agent: str | None = Field(None, description="The name of a served agent, unless `session` is given.")
+    prompt: str | None = None
+    tasks: list[dict[str, Any]] | None = Field(None, max_length=MAX_TASKS, description="For a batch.")
+    session: str | None = Field(None, description="Write to this session, and start none.")
+    cron: str | None = None
+    every: str | None = Field(None, description="A duration, such as `10m`.")
+    webhook: bool = False
+    secret_env: str | None = Field(None, description="The server's variable with the webhook's secret.")
+    tz: str | None = Field(None, description="By default, the server's time zone.")
+    overlap: Overlap | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    replace: bool = False
+    labels: Labels = {}
+    cwd: Path | None = None
+    yolo: bool = False
+    sandbox: bool | None = None
+
+
+class Resuming(Body, verb=ResumeSchedule):
+    use_my_keys: bool = Field(default=False, description="Fire with this server's keys from now on.")

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator.model.errors import DatabaseDown, SegueError
 from orchestrator.serve.health import Health
+from orchestrator.serve.hooks import HOOKS
 from orchestrator.serve.limits import Limits, RateLimit
 from orchestrator.serve.origins import is_own_origin
 from orchestrator.serve.problems import Refused, problem
@@ -53,7 +54,7 @@ class TokenGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
         with ExitStack() as held:
-            if scope["type"] == "http" and scope["path"] not in OPEN:
+            if scope["type"] == "http" and not (scope["path"] in OPEN or scope["path"].startswith(HOOKS)):
                 try:
                     scope["state"]["held"] = held
                     await self._admit(scope)

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar, get_type_hints
 from urllib.parse import unquote
 
@@ -50,7 +51,8 @@ class BodyReader:
         require_access(token, verb.access)
         most = parsing.MAX_BULK_VALUES if verb in _BULK or token.scope == "admin" else parsing.MAX_VALUES
         with self._calls.take(token):
-            if len(body := await self._bytes(request)) < _SMALL:
+            body = await read_bytes(request, self._most, _BODY_SECONDS, partial(self._hold, request))
+            if len(body) < _SMALL:
                 return parsing.parse(kind, body or b"{}")
             async with self._turns[token.id]:
                 run = asyncio.get_running_loop().run_in_executor
@@ -62,25 +64,29 @@ class BodyReader:
     def _hold(self, request: Request, size: int) -> None:
         request.state.held.enter_context(self._memory.take(request.state.token, size))
 
-    async def _bytes(self, request: Request) -> bytes:
-        body, held = bytearray(), _SMALL
-        too_large = Refused(413, f"A request may have {self._most:,} bytes.")
-        if int(request.headers.get("content-length", 0)) > self._most:
-            raise too_large
-        try:
-            async with asyncio.timeout(_BODY_SECONDS):
-                async for piece in request.stream():
-                    body += piece
-                    if len(body) > self._most:
-                        raise too_large
-                    if len(body) >= held + _SMALL:
-                        self._hold(request, len(body) - held)
-                        held = len(body)
-        except TimeoutError:
-            raise Refused(408, f"The body did not come within {_BODY_SECONDS} s.") from None
-        except ClientDisconnect:
-            raise Refused(408, "The client left before its body had come.") from None
-        return bytes(body)
+
+async def read_bytes(
+    request: Request, most: int, seconds: int = _BODY_SECONDS, hold: Callable[[int], None] = lambda size: None
+) -> bytes:
+    """`hold` is told of the memory that the body takes, as it comes."""
+    body, held = bytearray(), _SMALL
+    too_large = Refused(413, f"A request may have {most:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    try:
+        async with asyncio.timeout(seconds):
+            async for piece in request.stream():
+                body += piece
+                if len(body) > most:
+                    raise too_large
+                if len(body) >= held + _SMALL:
+                    hold(len(body) - held)
+                    held = len(body)
+    except TimeoutError:
+        raise Refused(408, f"The body did not come within {seconds} s.") from None
+    except ClientDisconnect:
+        raise Refused(408, "The client left before its body had come.") from None
+    return bytes(body)
 
 
 class _Parsed(Request):

@@ -47,7 +47,7 @@ class Standing(BaseModel):
 
 def _standing(result: Result) -> Standing:
     note = with_advice(result.reason, result.remedy)
-    if result.status == "waiting":
+    if result.status == "waiting" and not (result.remedy and result.remedy.action == "wake"):
         note += "\nOnly the user can do that. Tell them, and then call `wait`."
     return Standing(
         session=result.session, status=result.status, reply=result.reply, note=note, cost_usd=result.cost_usd

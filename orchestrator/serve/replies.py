@@ -80,6 +80,11 @@ class QueuedCompaction(BaseModel):
     queued: Literal[True]
 
 
+class RemovedSchedule(BaseModel):
+    name: str
+    removed: Literal[True]
+
+
 def _event(name: str, kind: type[Record]) -> type[BaseModel]:
     more: dict[str, Any] = {SIGNATURE: (str | None, Field(None, description="The token that caused it."))}
     if kind is RequestSent:  # It is sent without the request's bytes.

@@ -64,39 +64,39 @@ _TYPES = {
 }
 
 
-def _once(
+def once(
     idempotency_key: Annotated[str | None, Header(description="Makes the write happen once.")] = None,
 ) -> None:
     """Adds the header to the OpenAPI document. `VerbRunner.reply` reads it."""
 
 
 reading = APIRouter(prefix="/v1", route_class=GuardedRoute)
-writing = APIRouter(prefix="/v1", route_class=GuardedRoute, dependencies=[Depends(_once)])
+writing = APIRouter(prefix="/v1", route_class=GuardedRoute, dependencies=[Depends(once)])
 
 
-async def _do(request: Request, verb: Verb[R]) -> R:
+async def call(request: Request, verb: Verb[R]) -> R:
     calls: VerbRunner = request.app.state.calls
     return await calls.reply(request, verb)
 
 
-def _json(data: object) -> Response:
+def as_json(data: object) -> Response:
     body = wire.to_json(to_jsonable_python(data, bytes_mode="base64"))
     return Response(body, media_type="application/json")
 
 
 async def _turn(request: Request, verb: Verb[Result]) -> Response:
-    result = await _do(request, verb)
-    return _json(asdict(result) | {"reason": with_advice(result.reason, result.remedy, "program")})
+    result = await call(request, verb)
+    return as_json(asdict(result) | {"reason": with_advice(result.reason, result.remedy, "program")})
 
 
 @reading.get("/agents", response_model=list[ServedAgent])
 async def list_agents(request: Request) -> Response:
-    return _json(await _do(request, ListServed()))
+    return as_json(await call(request, ListServed()))
 
 
 @writing.post("/sessions", response_model=Result)
 async def start_session(request: Request, body: b.SessionBody) -> Response:
-    team = await _do(request, ReadServed(name=body.agent))
+    team = await call(request, ReadServed(name=body.agent))
     given: dict[str, Any] = dict(body) | {"agent": None}
     return await _turn(request, sessions.Start(**given, team=team, tab=False))
 
@@ -123,8 +123,8 @@ async def list_sessions(
         wanted = SessionFilter(parsed(label), status, age(older_than), version)
     except BadInput as error:
         raise Refused(422, str(error)) from None
-    listing = await _do(request, ListSessions(filter=wanted, limit=limit or None, cursor=cursor))
-    response = _json([json_output.listed(info) for _, info in listing.rows])
+    listing = await call(request, ListSessions(filter=wanted, limit=limit or None, cursor=cursor))
+    response = as_json([json_output.listed(info) for _, info in listing.rows])
     if listing.cursor:
         query = request.url.include_query_params(cursor=listing.cursor).query
         response.headers["Link"] = f'<?{query}>; rel="next"'
@@ -134,18 +134,21 @@ async def list_sessions(
 @reading.delete("/sessions/{session}", response_model=replies.Purge)
 async def purge_session(request: Request, session: str, cascade: bool = False) -> Response:
     """Deletes the session and its sub-agents permanently. `cascade` also deletes what depends on it."""
-    return _json((await _do(request, Purge(session=session, cascade=cascade))).model_dump(exclude={"titles"}))
+    return as_json(
+        (await call(request, Purge(session=session, cascade=cascade))).model_dump(exclude={"titles"})
+    )
 
 
 @reading.get("/sessions/{session}", response_model=replies.Conversation)
 async def show_session(request: Request, session: str) -> Response:
     """Returns the session with its whole conversation in `items`, as `segue show --json` does."""
-    return _json(json_output.shown(await _do(request, ReadConversation(session=session))))
+    return as_json(json_output.shown(await call(request, ReadConversation(session=session))))
 
 
 @writing.post("/sessions/{session}/messages", response_model=Result)
 async def send_message(request: Request, session: str, body: b.MessageBody) -> Response:
-    return await _turn(request, sessions.Send(session=session, **dict(body)))
+    given: dict[str, Any] = dict(body) | {"after": age(body.after)}
+    return await _turn(request, sessions.Send(session=session, **given))
 
 
 @writing.post("/sessions/{session}/children", response_model=Result)
@@ -162,7 +165,7 @@ async def wait(request: Request, session: str) -> Response:
 @writing.post("/sessions/{session}/upgrade", response_model=Result)
 async def upgrade(request: Request, session: str, body: b.UpgradeBody) -> Response:
     """Moves the session to the agent as this server has it. An approval whose tool changed is asked again."""
-    team = await _do(request, ReadServed(name=body.agent))
+    team = await call(request, ReadServed(name=body.agent))
     return await _turn(request, control.Upgrade(session=session, team=team, detach=body.detach))
 
 
@@ -175,14 +178,16 @@ async def interrupt(request: Request, session: str) -> Response:
 async def compact(request: Request, session: str, body: b.NewCompaction = b.NewCompaction()) -> Response:
     how: dict[str, Any] = body.model_dump(exclude={"detach", "dry_run"}) | {"session": session}
     if body.detach and not body.dry_run:
-        return _json({"session": await _do(request, compaction.QueueCompaction(**how)), "queued": True})
+        return as_json({"session": await call(request, compaction.QueueCompaction(**how)), "queued": True})
     verb = compaction.PreviewCompaction(**how) if body.dry_run else compaction.Compact(**how)
-    return _json(json_output.compacted(await _do(request, verb), body.dry_run))
+    return as_json(json_output.compacted(await call(request, verb), body.dry_run))
 
 
 @writing.post("/sessions/{session}/compact/undo", response_model=replies.Compaction)
 async def undo_compaction(request: Request, session: str) -> Response:
-    return _json(json_output.compacted(await _do(request, compaction.UndoCompaction(session=session)), False))
+    return as_json(
+        json_output.compacted(await call(request, compaction.UndoCompaction(session=session)), False)
+    )
 
 
 @reading.get("/sessions/{session}/events", response_class=Response, responses=content("text/event-stream"))
@@ -195,7 +200,7 @@ async def follow_events(
     """Streams server-sent events. An event's `id` is its `seq`. Live text has a name, and no `id`."""
     feeds: Feeds = request.app.state.feeds
     wanted = partial(request.app.state.calls.require_wanted, request, time.monotonic())
-    found = await _do(request, FindSession(session=session))
+    found = await call(request, FindSession(session=session))
     feeds.places.require_room(token := request.state.token)
     after = after if last_event_id is None else last_event_id
     return sse.respond(feeds.stream(token, found.session, after, wanted))
@@ -206,8 +211,8 @@ async def read_log(
     request: Request, session: str, after: Number = 0, limit: Annotated[int, Query(ge=1, le=2000)] = 200
 ) -> Response:
     """Returns the events after number `after`, for a client that does not stream."""
-    log = await _do(request, ReadLog(session=session, after=after, limit=limit))
-    return _json(
+    log = await call(request, ReadLog(session=session, after=after, limit=limit))
+    return as_json(
         {"session": log.session, "events": [it.model_dump(exclude={"session"}) for it in log.events]}
     )
 
@@ -219,29 +224,29 @@ async def replay_request(
     request: Request, session: str, number: Annotated[int, InPath(gt=-MAX_INTEGER, lt=MAX_INTEGER)]
 ) -> Response:
     """Returns the exact bytes of a model request, counted from 1."""
-    rebuilt = await _do(request, replay.ReadRequest(session=session, number=number))
+    rebuilt = await call(request, replay.ReadRequest(session=session, number=number))
     return Response(rebuilt.body, media_type="application/json")
 
 
 @reading.get("/sessions/{session}/verify", response_model=replay.Verification)
 async def verify(request: Request, session: str) -> Response:
-    return _json(await _do(request, replay.Verify(session=session)))
+    return as_json(await call(request, replay.Verify(session=session)))
 
 
 @reading.get("/sessions/{session}/context", response_model=replies.Context)
 async def measure_context(request: Request, session: str) -> Response:
-    return _json(json_output.gauge(await _do(request, MeasureContext(session=session))))
+    return as_json(json_output.gauge(await call(request, MeasureContext(session=session))))
 
 
 @reading.get("/sessions/{session}/cost", response_model=Costs)
 async def read_cost(request: Request, session: str) -> Response:
-    return _json(await _do(request, ReadCosts(session=session)))
+    return as_json(await call(request, ReadCosts(session=session)))
 
 
 @reading.get("/sessions/{session}/diff", response_class=Response, responses=content("text/x-diff"))
 async def read_diff(request: Request, session: str, since: Number = 0) -> Response:
     """Returns a patch for `git apply`."""
-    diff = await _do(request, ReadDiff(session=session, since=since))
+    diff = await call(request, ReadDiff(session=session, since=since))
     return Response(diff.patch, media_type="text/x-diff")
 
 
@@ -250,10 +255,10 @@ async def export(
     request: Request, session: str, format: Literal["markdown", "html", "json", "otlp", "bundle"] = "markdown"
 ) -> Response:
     if format == "bundle":
-        packed = await _do(request, PackBundle(session=session))
+        packed = await call(request, PackBundle(session=session))
         name, data = packed.session, packed.data
     else:
-        made = await _do(request, exports.Render(session=session, format=format))
+        made = await call(request, exports.Render(session=session, format=format))
         name, data = made.session, made.text.encode()
     saved = {"Content-Disposition": f'attachment; filename="{exports.file_name(name, format)}"'}
     return Response(data, media_type=_TYPES[format], headers=saved)
@@ -261,12 +266,12 @@ async def export(
 
 @reading.get("/search", response_model=Matches)
 async def search(request: Request, text: str, limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> Response:
-    return _json(await _do(request, Search(text=text, limit=limit)))
+    return as_json(await call(request, Search(text=text, limit=limit)))
 
 
 @reading.get("/approvals", response_model=list[approvals.ApprovalRequest])
 async def list_approvals(request: Request, session: str | None = None) -> Response:
-    return _json(await _do(request, approvals.ListApprovals(session=session)))
+    return as_json(await call(request, approvals.ListApprovals(session=session)))
 
 
 @writing.post("/approvals/{id}/approve", response_model=Result)
@@ -286,18 +291,18 @@ async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Resp
 
 @writing.post("/batches", response_model=BatchSummary)
 async def run_batch(request: Request, body: b.BatchBody) -> Response:
-    team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
+    team, file = await call(request, ReadServed(name=body.agent)), Path("tasks")
     lines = await asyncio.to_thread(task_file.from_mappings, file.name, body.tasks)
     given: dict[str, Any] = dict(body) | {"agent": None, "tasks": lines}
     batch = batches.identify(file, file, body.name)
-    return _json(await _do(request, batches.RunBatch(**given, batch=batch, team=team, file=file)))
+    return as_json(await call(request, batches.RunBatch(**given, batch=batch, team=team, file=file)))
 
 
 @reading.get("/batches/{batch}", response_model=BatchSummary)
 async def read_batch(request: Request, batch: str) -> Response:
-    return _json(await _do(request, batches.ReadBatch(batch=batches.by_id_or_name(batch))))
+    return as_json(await call(request, batches.ReadBatch(batch=batches.by_id_or_name(batch))))
 
 
 @writing.post("/batches/{batch}/stop", response_model=batches.BatchStopped)
 async def stop_batch(request: Request, batch: str) -> Response:
-    return _json(await _do(request, batches.StopBatch(batch=batches.by_id_or_name(batch))))
+    return as_json(await call(request, batches.StopBatch(batch=batches.by_id_or_name(batch))))

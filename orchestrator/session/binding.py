@@ -9,6 +9,10 @@ from orchestrator.session.state import State
 
 
 def held_back(state: State, command: Command) -> bool:
+    if isinstance(command, Send) and command.firing and state.turn:
+        # Its cap and its rights are not for a turn that is at work. That may have just been woken for it.
+        at_its_cap = state.turn.firing and state.turn.paused and state.turn.paused.need == "budget"
+        return not (state.turn.woken or at_its_cap)
     new = command.binding if isinstance(command, Send | UpdateSession) else None
     return new is not None and is_another(state, new)
 

@@ -2,8 +2,11 @@
 
 from typing import Literal
 
+from eventstore.codec import pack
+from eventstore.records import Envelope
 from orchestrator.model.binding import Binding, Code
 from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.firing import Firing
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import TurnOutcome
@@ -18,6 +21,9 @@ class Start(Record):
     """For the first turn only."""
     binding: Binding | None = None
     traceparent: str | None = None
+    firing: Firing | None = None
+    data: Message | None = None
+    """It follows the message, as a webhook's body does."""
 
 
 class Send(Record):
@@ -30,6 +36,23 @@ class Send(Record):
     """Added to the session's. If one has another value there, the message is rejected."""
     binding: Binding | None = None
     traceparent: str | None = None
+    firing: Firing | None = None
+    data: Message | None = None
+    at: float | None = None
+    """It stays in the inbox until then."""
+    unless_message: bool = False
+    """It is dropped if the user writes before it is delivered."""
+
+    def is_due(self, now: float) -> bool:
+        return self.at is None or self.at <= now
+
+
+class Signal(Record):
+    received: e.SignalReceived
+
+
+class Wake(Record):
+    """Changes nothing. The session looks again at what it waits for."""
 
 
 class Withdraw(Record):
@@ -61,8 +84,25 @@ class Report(Record):
     patch: str | None = None
 
 
+class FiringReport(Record):
+    """Tells a schedule how one of its firings ended."""
+
+    number: int
+    outcome: TurnOutcome
+    reason: str = ""
+    """It never quotes a conversation, so that a purge leaves none in the schedule."""
+
+
+def firing_report(stream: str, number: int, outcome: TurnOutcome, reason: str = "") -> Envelope:
+    """Its id is the firing's, so only the first report counts."""
+    report = FiringReport(number=number, outcome=outcome, reason=reason)
+    return Envelope(f"{stream}:{number}:report", stream, "firing_report", 1, pack(report.model_dump()))
+
+
 class Interrupt(Record):
     reason: str = "Interrupted by the user."
+    firing: Firing | None = None
+    """It stops only the work of this firing."""
 
 
 class Approve(Record):
@@ -221,6 +261,8 @@ class Export(Record):
 Command = (
     Start
     | Send
+    | Signal
+    | Wake
     | Spawn
     | Report
     | Interrupt

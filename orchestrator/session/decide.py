@@ -19,6 +19,7 @@ from orchestrator.session import (
     team,
     turn,
     upgrade,
+    waits,
 )
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -101,7 +102,7 @@ def immediate(state: State, command: c.Command) -> bool:
     """Whether the command is applied first, even while an effect runs. None of these disturbs one."""
     if isinstance(command, c.Take):  # A later call of the reply starts while an earlier one runs.
         return not python_tools.is_awaited(state, command)
-    return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo | c.Delay)
+    return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo | c.Delay | c.Signal | c.Wake)
 
 
 def waits_for_own_keys(state: State) -> bool:
@@ -120,7 +121,9 @@ def jumps_queue(state: State, command: c.Command) -> bool:
         return binding.is_for_this_turn(state, command)
     if isinstance(command, c.Upgrade):
         return upgrade.can_upgrade(state)
-    return isinstance(command, c.Interrupt | c.Approve)
+    return isinstance(command, c.Interrupt | c.Approve) or (
+        isinstance(command, c.SetCap) and bool(state.wait)
+    )
 
 
 def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
@@ -186,6 +189,8 @@ def _apply_outcome(draft: Draft, outcome: o.DecisionInput) -> None:
             landing.checked(draft, outcome)
         case o.LandingHeld():
             landing.hold(draft, outcome)
+        case o.WaitOver():
+            waits.end(draft, outcome)
         case o.TurnFinished():
             end(draft, *outcome)
         case _:
@@ -209,8 +214,11 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
                         yolo=command.yolo,
                         binding=command.binding,
                         traceparent=command.traceparent,
+                        firing=command.firing,
                     )
                 )
+            if command.data:
+                draft.record(e.MessageAdded(message=command.data))
         case c.Send():
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
@@ -226,8 +234,13 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
                     yolo=command.yolo,
                     binding=binding.for_message(state, command),
                     traceparent=command.traceparent,
+                    firing=command.firing,
                 )
             )
+            if command.data:
+                draft.record(e.MessageAdded(message=command.data))
+        case c.Signal():
+            waits.receive(draft, command.received)
         case c.Spawn():
             team.start_child(draft, link="spawn", **dict(command))
         case c.Report() if call := maps.finished_by(state, command):
@@ -243,8 +256,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             approvals.revoke(draft, command)
         case c.SetYolo():
             approvals.set_yolo(draft, command)
-        case c.Withdraw():
-            pass  # It only affects the inbox.
+        case c.Withdraw() | c.Wake():
+            pass  # They only affect the inbox.
         case c.Take():
             python_tools.take(draft, command)
         case c.Delay():

@@ -5,7 +5,7 @@ from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output
 from orchestrator.model.work import Work
 from orchestrator.session import events as e
-from orchestrator.session.commands import Interrupt, Report
+from orchestrator.session.commands import Interrupt, Report, firing_report
 from orchestrator.session.draft import Draft
 from orchestrator.session.outcomes import Ending
 from orchestrator.session.output import MAX_TRIES, fits, wanted
@@ -82,7 +82,7 @@ def halt(draft: Draft, reason: str) -> None:
         elif call.map:
             text = f"{reason} The items that were finished are kept, and the same call goes on from there."
         else:
-            text = reason if call.waits_for else f"Not run. {reason}"
+            text = reason if call.waits_for or call.wait else f"Not run. {reason}"
         finished = state.family.reports
         reports = [labelled(state, finished[child]) for child in call.waits_for if child in finished]
         abandoned = tries > 0 and not unbegun
@@ -127,6 +127,7 @@ def end(draft: Draft, how: Ending, patch: bytes = b"", work: Work | None = None)
     blob = draft.keep(patch) if patch else None
     typed = how.outcome == "done" and fits(state)
     completed = turn.checked.completed if typed and turn.checked else ""
+    draft.commit.envelopes += [firing_report(it.stream, it.number, how.outcome) for it in state.firings]
     ended = e.TurnEnded(**how._asdict(), typed=typed, completed=completed, agent=state.setup.agent)
     draft.record(ended.model_copy(update={"patch": blob, "work": work, "tries": turn.checks}))
     if listener:

@@ -9,6 +9,7 @@ from orchestrator.model.binding import Binding
 from orchestrator.model.changes import Overwritten
 from orchestrator.model.errors import Remedy
 from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.firing import Firing
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import Need, TurnOutcome
@@ -119,6 +120,8 @@ class MessageAdded(Record):
     """It tells the late result of the call that this `ProgramCalled` event gave to a program."""
     traceparent: str | None = None
     """The sender's span, as a W3C header."""
+    firing: Firing | None = None
+    """A schedule sent it. The cap holds until the turn ends or the next message comes."""
 
 
 class MessageVetted(Record):
@@ -357,6 +360,45 @@ class MapFinished(Record):
     """The batch has ended, so the call can collect its results."""
 
     call: str
+
+
+class WaitStarted(Record):
+    """A call of `wait_for` is open until the first of these."""
+
+    call: str
+    until: float
+    signal: str = ""
+    job: str = ""
+    child: str = ""
+
+
+WaitCause = Literal["time", "signal", "job", "child", "message"]
+
+
+class WaitEnded(Record):
+    """By a signal, it takes the oldest of that name."""
+
+    call: str
+    by: WaitCause
+
+
+class SignalReceived(Record):
+    """It is kept until a wait takes it."""
+
+    name: str
+    payload: str = ""
+
+
+class ScheduleCreated(Record):
+    """The agent has made a schedule that writes to this session."""
+
+    name: str
+
+
+class ScheduleForgotten(Record):
+    """One of the agent's schedules has ended."""
+
+    name: str
 
 
 class CompactionStarted(Record):
@@ -657,6 +699,11 @@ Event = (
     | ChildFinished
     | MapStarted
     | MapFinished
+    | WaitStarted
+    | WaitEnded
+    | SignalReceived
+    | ScheduleCreated
+    | ScheduleForgotten
     | CompactionStarted
     | CompactionPlanned
     | CompactionFailed

@@ -5,7 +5,8 @@ from orchestrator.context.gauge import level, rough
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call
 from orchestrator.model.listing import Info, ListedApproval
-from orchestrator.session import python_tools
+from orchestrator.model.times import written
+from orchestrator.session import python_tools, waits
 from orchestrator.session.events import ApprovalRequested, Setup
 from orchestrator.session.state import State
 
@@ -18,6 +19,8 @@ _NEED_NO_DIRECTORY = {
     "fetch",
     "user_prompt",
     "background_agents",
+    "wait",
+    "scheduler",
     "program",
 }
 
@@ -52,6 +55,12 @@ def _listed(state: State, call: Call, seq: int, asked: ApprovalRequested) -> Lis
     return listed | {"host": asked.host} if asked.host else listed
 
 
+def _wait(state: State) -> tuple[str, float | None]:
+    if wait := state.wait:
+        return waits.awaited(state, wait), wait.until
+    return ("its next try at the model", state.backoff) if state.backoff else ("", None)
+
+
 def info(state: State) -> Info:
     setup, context = state.setup, state.context()
     tokens = rough(context)
@@ -59,7 +68,10 @@ def info(state: State) -> Info:
     ended = None if state.turn else state.ended
     remedy = ended.remedy if ended else None
     approvals = [_listed(state, call.call, *call.asked) for call in state.approvals if call.asked]
-    refusal = next((it.asked[1].reason for it in state.approvals if it.asked and it.asked[1].again), "")
+    reason = next((it.asked[1].reason for it in state.approvals if it.asked and it.asked[1].again), "")
+    waits_for, until = _wait(state)
+    if until is not None:
+        reason = f"Waits {f'for {waits_for}, ' * bool(waits_for)}until {written(until)}."
     return Info(
         state.id,
         title=setup.title,
@@ -73,13 +85,16 @@ def info(state: State) -> Info:
         quoted_title=setup.quoted_title,
         status=state.status,
         outcome=ended.outcome if ended else None,
-        need=paused.need if paused else "approval" if approvals else None,
-        reason=paused.reason if paused else ended.reason if ended else refusal,
+        need=paused.need if paused else "approval" if approvals else "wait" if state.asleep else None,
+        reason=paused.reason if paused else ended.reason if ended else reason,
         remedy=Remedy("give_keys", state.id) if paused and paused.own_keys else remedy,
         approvals=approvals,
         yolo=state.yolo,
         plan_mode=setup.plan_mode,
         map=next((it.map.batch for it in state.calls.values() if it.map and it.stage == "waiting"), None),
+        waits_for=waits_for,
+        until=until,
+        firings=[(it.stream, it.number) for it in state.firings],
         sandbox=state.confined,
         redacts=bool(setup.team and state.agent.redaction == "all"),
         program_calls=python_tools.listed(state),

@@ -179,6 +179,12 @@ class LandingHeld(NamedTuple):
     work: Work | None = None
 
 
+class WaitOver(NamedTuple):
+    by: e.WaitCause
+    result: Output = Output("")
+    """What the job printed, or the sub-agent reported."""
+
+
 Observation = (
     e.PromptFrozen
     | e.RequestSent
@@ -190,6 +196,8 @@ Observation = (
     | e.SessionChanged
     | e.TurnClosing
     | e.MapStarted
+    | e.ScheduleCreated
+    | e.ScheduleForgotten
     | e.WorkMerged
     | e.WorkSetAside
     | e.LandingPlanned
@@ -222,6 +230,7 @@ DecisionInput = (
     | TurnFinished
     | CheckFinished
     | LandingHeld
+    | WaitOver
 )
 """Outcomes from which `decide` works out the events."""
 

@@ -12,6 +12,7 @@ from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Replacement, TokenCount
 from orchestrator.model.answers import Stop
 from orchestrator.model.binding import Binding
+from orchestrator.model.firing import Firing
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.model.statuses import Status
 from orchestrator.model.team import DEFAULT_THRESHOLD, AgentConfig, Budget, Choice, Permissions
@@ -19,6 +20,11 @@ from orchestrator.model.tools import Note
 from orchestrator.session import events as e
 from orchestrator.session.files_state import Files, UndoPoint
 from orchestrator.session.work_state import WorkState
+
+SHORT_WAIT = 60
+"""A caller sits out a wait of up to this many seconds."""
+SHORT_BACKOFF = 5
+"""A session keeps its actor through a backoff of up to this many seconds."""
 
 
 class OpenRequest(NamedTuple):
@@ -58,13 +64,14 @@ class OpenCall:
 
     call: Call
     stage: Literal["new", "asked", "approved", "offered", "running", "waiting"] = "new"
-    """`offered`: no copy of the user's program has taken it yet. `waiting`: for sub-agents or a map."""
+    """`offered`: no copy of the user's program has taken it. `waiting`: for sub-agents, a map or `wait`."""
     asked: tuple[int, e.ApprovalRequested] | None = None
     since: float = 0
     first_start: int = 0
     """Its first `ToolStarted` event."""
     waits_for: tuple[str, ...] = ()
     map: e.MapStarted | None = None
+    wait: e.WaitStarted | None = None
     hosts: tuple[str, ...] = ()
     """The hosts that the user has allowed this call to reach."""
     assignment: Assignment | None = None
@@ -92,6 +99,10 @@ class Turn:
     worked_before: float
     began: int = 0
     yolo: bool = False
+    firing: Firing | None = None
+    """The firing whose cap is in force."""
+    woken: bool = False
+    """A message has ended its wait, and is yet to be delivered."""
     replies: int = 0
     final: Stop | None = None
     """The stop reason of the turn's final reply, once that has come."""
@@ -221,6 +232,8 @@ class Requests:
     last_step: OpenRequest | None = None
     retry: e.RequestFailed | None = None
     """The failure that asks for the longest wait before the next request."""
+    retry_at: float = 0
+    """When that wait ends, if it is so long that the session rests meanwhile."""
 
     def unanswered(self, number: int) -> OpenRequest | None:
         return self.open.get(number) or self.ahead.get(number)
@@ -300,6 +313,12 @@ class State:
     """The binding's program did not take the last call that was offered to it."""
     abandoned: dict[int, Call] = field(default_factory=dict)
     """Python calls that were closed without their result, by each `ProgramCalled` event that tried them."""
+    signals: list[tuple[float, e.SignalReceived]] = field(default_factory=list)
+    """Those that no wait has taken, each with its time, oldest first."""
+    firings: list[Firing] = field(default_factory=list)
+    """Those that the open turn works for."""
+    schedules: list[str] = field(default_factory=list)
+    """The names of those that the agent made."""
 
     @property
     def view(self) -> list[Entry]:
@@ -375,6 +394,8 @@ class State:
         if team:
             named = {f"{self.root}/budgets.{name}": team.budgets[name] for name in self.agent.budgets}
             found = named | ({f"{self.root}/budget": team.budget} if team.budget else {}) | found
+        if self.turn and self.turn.firing:
+            found = found | self.turn.firing.pots
         changed = self.spending.caps.items()
         return found | {name: found[name].changed(new) for name, new in changed if name in found}
 
@@ -388,6 +409,25 @@ class State:
         return [call for call in self.calls.values() if call.stage == "asked"]
 
     @property
+    def wait(self) -> e.WaitStarted | None:
+        """The calls after a `wait_for` wait too, so there is at most one."""
+        return next((call.wait for call in self.calls.values() if call.wait), None)
+
+    @property
+    def asleep(self) -> bool:
+        """Whether it waits for a signal or a long time, while no work goes on for it."""
+        if not (wait := self.wait) or wait.job:
+            return False
+        is_long = bool(wait.signal) or wait.until - self.calls[wait.call].since > SHORT_WAIT
+        return is_long and not any(each.waits_for for each in self.calls.values())
+
+    @property
+    def backoff(self) -> float:
+        """When the next request may be tried, if the session rests until then. Otherwise 0."""
+        at_work = self.compaction or (self.turn and not (self.turn.paused or self.turn.closing))
+        return self.requests.retry_at if at_work and not self.requests.open else 0
+
+    @property
     def pins(self) -> list[tuple[Ref, str]]:
         messages = ((entry.ref, entry.item) for entry in self.view if isinstance(entry.item, Message))
         return [(ref, message.text) for ref, message in messages if message.origin == "pin"]
@@ -397,7 +437,7 @@ class State:
         if self.compaction or self.changing_files:
             return "running"
         if self.turn:
-            return "waiting" if self.turn.paused or self.approvals else "running"
+            return "waiting" if self.turn.paused or self.approvals or self.asleep else "running"
         return "failed" if self.ended and self.ended.outcome in ("failed", "refused") else "idle"
 
     @property

@@ -14,8 +14,10 @@ from orchestrator.model.team import MAX_DEPTH, AgentConfig, Team
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Output
 from orchestrator.session import events as e
+from orchestrator.session import waits
 from orchestrator.session.commands import Interrupt, Report, Start
 from orchestrator.session.draft import Draft
+from orchestrator.session.outcomes import WaitOver
 from orchestrator.session.results import answer, refuse_all
 from orchestrator.session.state import State
 
@@ -62,6 +64,8 @@ def offered(agent: AgentConfig) -> list[ToolDef]:
         elif toolset.type == "user_prompt":
             about = "Ask the user a question and wait for the answer."
             kit = [_tool("user_prompt", about, ["message"], message=text)]
+        elif toolset.type == "wait":
+            kit = [waits.WAIT_FOR]
         tools += [tool for tool in kit if not toolset.tools or tool.name in toolset.tools]
     return list({tool.name: tool for tool in tools}.values())
 
@@ -205,6 +209,11 @@ def perform(draft: Draft, call: Call, arguments: dict[str, Any], tree: int) -> N
                 answer(
                     draft, call, Output("None is running. Their reports are earlier in this conversation.")
                 )
+        case "wait_for":
+            child = known_child(state, arguments["agent"]) if arguments.get("agent") else ""
+            waits.start(draft, call, arguments, child)
+            if child in state.family.reports:
+                waits.end(draft, WaitOver("child", Output(labelled(state, state.family.reports[child]))))
         case "handoff":
             agent = _one_of(arguments["agent"], state.agent.handoffs)
             answer(draft, call, Output(f"{agent} now has this conversation."))
@@ -272,7 +281,11 @@ def receive(draft: Draft, report: Report) -> None:
             plain = call.call.name == "transfer_task" and report.outcome == "done"
             plain = plain and not report.patch  # The parent needs its name to take the changes in.
             text = report.report if plain else "\n\n".join(labelled(state, each) for each in reports)
-            answer(draft, call.call, Output(text, error=any(each.outcome != "done" for each in reports)))
+            output = Output(text, error=any(each.outcome != "done" for each in reports))
+            if call.wait:
+                waits.end(draft, WaitOver("child", output))
+            else:
+                answer(draft, call.call, output)
     has_news = report.outcome == "done" or report.patch
     if not waited and (has_news or state.family.children[report.child].link != "transfer"):
         text = labelled(state, state.family.reports[report.child])

@@ -63,7 +63,7 @@ class BackgroundJob:
 
 
 def read(keys: Section, source: Source) -> Fields:
-    keys["recall"].lacking("waking an agent when its job ends", "Let it call wait_background_job.")
+    keys["recall"].lacking("waking an agent when its job ends", "Give it the `wait` toolset.")
     return {"env": read_variables(keys["env"])}
 
 

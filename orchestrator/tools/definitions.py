@@ -22,7 +22,6 @@ _LACKING = {
     "mcp_catalog": "Name each server in an `mcp` toolset.",
     "model_picker": "Use `handoffs` to agents with other models.",
     "rag": "Use an MCP server for retrieval.",
-    "scheduler": "Let cron send the session a message.",
     "session_context": "Merge the earlier session into this one, or use `memory`.",
 }
 _LACKED = "a Docker Agent feature that Segue lacks"

@@ -27,6 +27,7 @@ class Inventory:
     def __init__(self, agent: AgentConfig, site: Site) -> None:
         self._agent, self._place = agent, site.place
         self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in CORE_TOOLSETS]
+        self.reserved = CORE_TOOLS.union(*(CORE_TOOLSETS.get(it.type, ()) for it in agent.toolsets))
         self._secrets: dict[int, list[str]] = {}
         self._made = [self._make(position, site) for position in range(len(self._toolsets))]
         self._kits = {position: kit for position, kit in enumerate(self._made) if not kit.load}
@@ -70,7 +71,7 @@ class Inventory:
                     continue
                 if toolset.readonly and (tool.writes or tool.mutates):
                     continue
-                if tool.name in self.tools or tool.name in CORE_TOOLS:
+                if tool.name in self.tools or tool.name in self.reserved:
                     taken.append(tool.name)
                     continue
                 self._names[position].append(tool.name)
@@ -117,7 +118,7 @@ class Inventory:
         return self.tools
 
     async def find(self, name: str) -> Tool | None:
-        if name not in self.tools and name not in CORE_TOOLS:
+        if name not in self.tools and name not in self.reserved:
             await self._start(retry=True)
         return self.tools.get(name)
 

@@ -14,7 +14,7 @@ from orchestrator.model.tools import Kit, Note, Place, Site
 GROUP = "segue.toolsets"
 BUILT_IN_TOOLSETS = (
     *("filesystem", "shell", "background_jobs", "script", "git", "fetch", "api", "openapi", "mcp", "program"),
-    *("think", "todo", "memory", "tasks", "plan", "session_plan", "skills", "map"),
+    *("think", "todo", "memory", "tasks", "plan", "session_plan", "skills", "map", "scheduler"),
 )
 """Each is the name of a module in this package."""
 

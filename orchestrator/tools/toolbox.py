@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model import credentials
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
@@ -31,7 +30,7 @@ from orchestrator.model.tools import (
 )
 from orchestrator.system.images import with_valid_images
 from orchestrator.tools import launch
-from orchestrator.tools.background_jobs import running_jobs
+from orchestrator.tools.background_jobs import BackgroundJob, running_jobs
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.paths import Reach
@@ -72,7 +71,7 @@ class Toolbox:
     async def screen(self, call: Call) -> Verdict:
         """If the verdict has `arguments`, they are the ones to show for approval and to run."""
         tool = await self._inventory.find(call.name)
-        if tool is None and call.name not in CORE_TOOLS and self._inventory.failures:
+        if tool is None and call.name not in self._inventory.reserved and self._inventory.failures:
             # Its server may be back by the time the call runs, and nobody would have been asked.
             return Verdict("deny", self._unknown(call.name))
         if self.plan_mode and tool and not _only_reads(tool):
@@ -155,7 +154,7 @@ class Toolbox:
     def writes(self, call: Call) -> bool:
         """Whether it may change files. An unknown tool counts as one that may."""
         tool = self._tool(call)
-        return tool.writes if tool else call.name not in CORE_TOOLS
+        return tool.writes if tool else call.name not in self._inventory.reserved
 
     def targets(self, call: Call) -> list[Path]:
         """Returns the files that a file tool's call will write."""
@@ -249,6 +248,10 @@ class Toolbox:
     def jobs(self) -> list[str]:
         """The commands of the running background jobs."""
         return [job.command for job in running_jobs(self._site)]
+
+    def running_job(self, id: str) -> BackgroundJob | None:
+        job: BackgroundJob | None = self._site.shared.get("jobs", {}).get(id)
+        return job if job and job.running else None
 
     async def stop_jobs(self, first: float, last: float) -> None:
         """Stops the jobs that started between these times."""

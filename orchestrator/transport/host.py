@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from eventstore.records import Envelope
-from orchestrator.config.fingerprints import own_among
 from orchestrator.model.engine import Engine, EngineStatus
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.model.fingerprint import HOLDER, SERVER
@@ -21,6 +20,7 @@ from orchestrator.tokens.register import Token
 from orchestrator.transport.local import Local, store_errors
 from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.permission import Caller, authorize
+from orchestrator.verbs.run.resuming import restore_own_keys
 from orchestrator.verbs.verb import Notice, Observer, Request, Update
 
 R = TypeVar("R")
@@ -75,6 +75,11 @@ class VerbServer:
 
         return self._concealed(execute, observer) if owned else execute(observer)
 
+    def execute(self, verb: Verb[R]) -> R:
+        """Executes a verb that checks its sender by itself, with this server's keys."""
+        with store_errors():
+            return verb.handle(self.connection.serving(verb, None))
+
     def _concealed(self, execute: Callable[[Observer | None], R], observer: Observer | None) -> R:
         """Keeps the agents' definitions out of a verb's reply, its updates and its error."""
         concealer = self._concealer
@@ -98,7 +103,12 @@ class VerbServer:
         link = self.connection.link
         with store_errors():
             reader, status = self.connection.archive.open(), link.status()
-            if not status.running and not link.stopped() and reader and (due := reader.due()):
+            if (
+                not status.running
+                and not link.stopped()
+                and reader
+                and (due := reader.due() or [*reader.alarms(limit=1)])
+            ):
                 link.resume(due[0], self.connection.env)
                 status = link.status()
             if status.running:
@@ -113,14 +123,7 @@ class VerbServer:
             self._engine, self._next_scan = engine, 0
         if time.monotonic() < self._next_scan:
             return
-        waiting = {(it.session, it.seq): it for it in connection.archive.waiting() if it.waits_for_own_keys}
-        self._not_ours &= waiting.keys()
-        for mark in waiting.keys() - self._not_ours:
-            had = connection.archive.state(mark[0]).setup.fingerprint
-            if had and had.holder.startswith(SERVER) and own_among(had, [connection.env]):
-                connection.restore_keys(mark[0], [waiting[mark]])
-            else:
-                self._not_ours.add(mark)
+        self._not_ours = restore_own_keys(connection, self._not_ours, servers_only=True)
         self._next_scan = time.monotonic() + _SCAN_SECONDS
 
 

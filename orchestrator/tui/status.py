@@ -16,6 +16,7 @@ _REMEDIES = {
     "budget": "Raise it with `segue budget {}`.",
     "credit": "/resume tries again.",
     "remote": "/resume tries again.",
+    "wait": "A message ends the wait sooner.",
     "directory": "Give it another with `segue wait {} --cwd DIR`.",
 }
 

@@ -14,6 +14,7 @@ _REMEDIES: dict[str | None, RemedyAction] = {
     "directory": "give_directory",
     "credit": "wait",
     "remote": "fix_remote",
+    "wait": "wake",
 }
 
 

@@ -100,6 +100,5 @@ def test_every_toolset_type_works_or_is_named_as_lacking(definitions):
         "mcp_catalog",
         "model_picker",
         "open_url",
-        "scheduler",
         "session_context",
     }

@@ -171,6 +171,10 @@ class Request:
         return self.messages[-1].results
 
     @property
+    def last_result(self):
+        return "\n".join(it.text for it in self.results)
+
+    @property
     def round(self):
         """How many replies the request holds: 0 at first, and fewer again after a compaction."""
         return sum(turn.role == "assistant" for turn in self.messages)

@@ -3,6 +3,8 @@
 import pytest
 
 from orchestrator.batch import events as batch
+from orchestrator.model import parking
+from orchestrator.schedule import events as schedule
 from orchestrator.session import commands, events
 from orchestrator.tabs import workspace as tabs
 from orchestrator.tokens import register as tokens
@@ -26,14 +28,15 @@ STORED = {
         item_imported=ItemImported cost_imported=CostImported context_exported=ContextExported
         session_restored=SessionRestored checkpoint_taken=CheckpointTaken files_changed=FilesChanged
         rewind_started=RewindStarted rewind_planned=RewindPlanned rewind_failed=RewindFailed rewound=Rewound
-        map_started=MapStarted map_finished=MapFinished
+        map_started=MapStarted map_finished=MapFinished wait_started=WaitStarted wait_ended=WaitEnded
+        signal_received=SignalReceived schedule_created=ScheduleCreated schedule_forgotten=ScheduleForgotten
         check_ran=CheckRan work_merged=WorkMerged work_reviewed=WorkReviewed landing_started=LandingStarted
         work_set_aside=WorkSetAside landing_planned=LandingPlanned landing_ended=LandingEnded
         turn_paused=TurnPaused turn_resumed=TurnResumed turn_closing=TurnClosing turn_ended=TurnEnded
     """,
     commands.COMMANDS: """
         start=Start send=Send spawn=Spawn report=Report interrupt=Interrupt approve=Approve revoke=Revoke
-        rebind=Rebind upgrade=Upgrade delay=Delay
+        rebind=Rebind upgrade=Upgrade delay=Delay signal=Signal wake=Wake
         set_yolo=SetYolo withdraw=Withdraw take_call=Take return_call=Return resume=Resume compact=Compact
         undo=Undo rewind=Rewind pin=Pin unpin=Unpin change=UpdateSession set_cap=SetCap adopt=Adopt
         land=Land review=Review import_steps=Import export=Export
@@ -41,11 +44,21 @@ STORED = {
     batch.EVENTS: """
         batch_configured=Configured cap_changed=CapChanged tasks_queued=TasksQueued
         tasks_withdrawn=TasksWithdrawn task_started=TaskStarted task_set_aside=TaskSetAside
-        task_ended=TaskEnded awaited=Awaited drained=Drained tasks_kept=TasksKept
+        task_ended=TaskEnded awaited=Awaited drained=Drained tasks_kept=TasksKept batch_finished=Finished
     """,
     batch.COMMANDS: """
         submit=Submit report=Report set_aside=SetAside set_cap=SetCap interrupt=Interrupt
     """,
+    schedule.EVENTS: """
+        schedule_defined=Defined firing_planned=Planned firing_started=Fired firing_queued=Queued
+        firing_skipped=Skipped firings_missed=Missed firing_ended=FiringEnded schedule_paused=Paused
+        schedule_resumed=Resumed schedule_removed=Removed schedule_snapshot=Schedule
+    """,
+    schedule.COMMANDS: """
+        add_schedule=Add fire=Fire firing_report=FiringReport pause_schedule=Paused resume_schedule=Resumed
+        remove_schedule=Removed
+    """,
+    parking.EVENTS: "stream_parked=StreamParked",
     tabs.EVENTS: """
         tab_opened=TabOpened tab_changed=TabChanged tab_moved=TabMoved tab_closed=TabClosed
         tab_reopened=TabReopened

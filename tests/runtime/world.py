@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import time
 from collections import Counter
 
 from eventstore.codec import pack, unpack
 from eventstore.errors import Stale
 from eventstore.opening import open_writer
 from orchestrator.agent_file.load import load_team
+from orchestrator.engine.alarms import Alarms
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import RunResult
@@ -32,7 +34,7 @@ from tests import servers
 from tests.fake_model import FakeModel
 from tests.harness import KEY, KEY_NAME, agent_file
 
-real_sleep = asyncio.sleep
+real_sleep, real_time = asyncio.sleep, time.time
 
 
 async def ticks(count):
@@ -109,6 +111,7 @@ class Engine:
         self.pool = Pool(lambda _: Actor(self), lambda _: pack(world.env), pool_size, warm=0)
         lease = Lease(name, world.writer, self.hub) if name else None
         self.supervisor = Supervisor(world.writer, self.hub, self.pool, self._sharing, lease)
+        self.alarms = Alarms(world.writer, self.hub)
         world.loop.call_soon(self.pool.use, {"here": 1000})
         self.relay = world.loop.create_task(self._relay())
         if name:
@@ -160,6 +163,9 @@ class World(Engine):
         self.stale = 0
         self.before_reply = None
         """An async function of the request, for a test to hold a reply back."""
+        self.ahead = 0
+        """How many seconds its clock is ahead of the real one."""
+        monkeypatch.setattr(time, "time", lambda: real_time() + self.ahead)
         monkeypatch.setattr(api, "call", self._call)
         monkeypatch.setattr(facts, "_known", {})  # An earlier test's cache would change the order of tasks.
         monkeypatch.setattr(asyncio, "sleep", lambda seconds: ticks(1 + min(20, int(seconds * 4))))
@@ -262,11 +268,27 @@ class World(Engine):
                 engine.supervisor.wake(posted)
                 engine.supervisor.catch_up()
             if not (any(engine.supervisor.active for engine in self.engines) or self.writer.due()):
+                if await self._skip_backoff():
+                    continue
                 assert until is None, "Everything came to rest first."
                 return
             if each_tick:
                 each_tick()
             await ticks(1)
+
+    async def _skip_backoff(self):
+        for stream, at in self.writer.alarms().items():
+            if is_session(stream) and self.archive.info(stream).waits_for == "its next try at the model":
+                self.ahead += max(0, at - time.time())
+                await self.alarms.ring()
+                return True
+        return False
+
+    def pass_time(self, seconds):
+        """Moves the clock at a stroke, and lets the alarms that are then due ring."""
+        self.ahead += seconds
+        self.do(self.alarms.ring())
+        self.settle()
 
     def state(self, session):
         return self.archive.state(session)

@@ -16,6 +16,7 @@ BODIES = {
     "/v1/sessions/{session}/messages": {"text": "More"},
     "/v1/sessions/{session}/children": {"agent": "helper", "task": "Help"},
     "/v1/sessions/{session}/upgrade": {"agent": "agent"},
+    "/v1/schedules": {**NEW, "name": "a", "every": "1d", "replace": True},
     "/v1/batches": {"agent": "agent", "name": "b", "tasks": [{"id": "a", "prompt": "Go"}]},
 }
 
@@ -37,12 +38,15 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
         batch = server("run", "POST", "/v1/batches", BODIES["/v1/batches"]).json()["batch"]
         paths = server("read", "GET", "/openapi.json").json()["paths"]
         routes = [(method.upper(), path) for path in paths for method in paths[path]]
-        routes.sort(key=lambda route: route[0] == "DELETE")  # The others need the session.
+        routes.remove(("POST", "/v1/hooks/{name}"))  # It takes a signature in place of a token.
+        routes.sort(key=lambda route: (route[0] == "DELETE", route[1] == "/v1/sessions/{session}"))
         assert len(routes) > 25
 
         def status(token, method, route):
-            path = route.format(session=session, number=1, id=f"{session}:1", batch=batch)
-            path += "?text=Fine" * (route == "/v1/search")
+            path = route.format(
+                session=session, number=1, id=f"{session}:1", batch=batch, name="a", message="a"
+            )
+            path += {"/v1/search": "?text=Fine", "/v1/signals/{name}": "?label=a=b"}.get(route, "")
             headers, body = server.headers(token), BODIES.get(route)
             with server.http.stream(method, server.url + path, headers=headers, json=body) as response:
                 if response.status_code >= 400:
@@ -61,9 +65,10 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
             fine = (
                 (400, 404, 409) if "/approvals/" in route else (200, 400) if "/compact" in route else (200,)
             )
+            fine = (404,) if route.endswith(("{message}", "/v1/signals/{name}")) else fine  # Nothing matches.
             assert (got[None], got["wrong"]) == (401, 401), route
             assert got["read"] == (200 if method == "GET" else 403), route
-            if route.endswith("/upgrade"):
+            if route.endswith("/upgrade") or route.startswith("/v1/schedules"):
                 assert (got["run"], got["other"], got["admin"]) == (403, 403, 200)
                 continue
             if "/requests/" in route:

@@ -34,7 +34,9 @@ def answer_to_headers(api, token, path):
 def test_the_token_and_its_scope_are_checked_before_any_body_is_read(serve):
     api = serve()
     paths = api("read", "GET", "/openapi.json").json()["paths"]
-    posts = [path.format(session="a", id="a", batch="a") for path in paths if "post" in paths[path]]
+    posts = [path.format(session="a", id="a", batch="a", name="a") for path in paths if "post" in paths[path]]
+    posts.remove("/v1/hooks/a")  # Its signature covers the body.
+    posts = [path + "?label=a=b" * path.startswith("/v1/signals") for path in posts]
     assert len(posts) > 8
     for path in [*posts, *(f"/v1/verbs/{name}" for name in RUN_OR_ADMIN)]:
         assert (answer_to_headers(api, "wrong", path), answer_to_headers(api, "read", path)) == (401, 403)

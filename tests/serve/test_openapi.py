@@ -14,6 +14,7 @@ from orchestrator.session.events import EVENTS
 from orchestrator.transport.local import Local
 from tests.fake_model import say, use
 from tests.harness import Segue
+from tests.schedule.test_http import as_github
 from tests.serve.in_process import serving
 
 NEW = {"agent": "agent", "prompt": "Hello"}
@@ -77,8 +78,20 @@ def test_every_route_replies_as_the_document_says(serve):
     tasks = [{"id": "a", "prompt": "Go"}]
     batch = call("run", "POST", "/v1/batches", {"agent": "agent", "name": "b", "tasks": tasks})["batch"]
     call("run", "POST", "/v1/batches/{batch}/stop", batch=batch)
+    call("run", "POST", f"{SESSION}/signals/{{name}}", session=session, name="a")
+    call("run", "POST", f"{SESSION}/messages", {"text": "Later", "after": "1h"}, session=session)
+    [later] = call("run", "GET", f"{SESSION}/messages", session=session)
+    call("run", "DELETE", f"{SESSION}/messages/{{message}}", session=session, message=later["id"])
+    call("run", "POST", "/v1/sessions", NEW | {"labels": {"a": "b"}})
+    call("run", "POST", "/v1/signals/{name}", query={"label": "a=b"}, name="a")
+    secret = call("admin", "POST", "/v1/schedules", NEW | {"name": "a", "every": "1d", "webhook": True})[
+        "secret"
+    ]
+    call(None, "POST", "/v1/hooks/{name}", headers=as_github(secret, b""), name="a")
+    for action in ("pause", "resume", "run"):
+        call("admin", "POST", f"/v1/schedules/{{name}}/{action}", name="a")
 
-    names = {"session": session, "number": 1, "batch": batch, "id": "none"}
+    names = {"session": session, "number": 1, "batch": batch, "id": "none", "name": "a", "message": "a"}
     routes = [(method, route) for route, methods in call.document["paths"].items() for method in methods]
     for token in ("run", "admin"):
         for route in (route for method, route in routes if method == "get" and not route.endswith("/events")):
@@ -103,10 +116,13 @@ def test_every_route_replies_as_the_document_says(serve):
         call("wrong", method.upper(), route, **names)
         call("other", method.upper(), route, query={"unknown": 1}, **names)
         if "{" in route:
-            assert call("other", method.upper(), route, **names)["status"] in (403, 404, 422), route
+            assert call("other", method.upper(), route, **names)["status"] in (401, 403, 404, 422), route
     for prompt in "ab":
         call("other", "POST", "/v1/sessions", NEW | {"prompt": prompt}, headers={"Idempotency-Key": "k"})
-    call("admin", "DELETE", SESSION, session=session)
+    (
+        call("admin", "DELETE", SESSION, session=session),
+        call("admin", "DELETE", "/v1/schedules/{name}", name="a"),
+    )
     assert {(method, route) for method, route, status in call.seen if status == 200} == set(routes)
     assert {status for *_, status in call.seen} >= {401, 403, 404, 409, 422}
 

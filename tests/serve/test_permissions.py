@@ -68,6 +68,8 @@ ANY_TOKEN = {
 }
 READ_OR_ADMIN = {
     "diff_requests": ON | {"first": 1, "second": 1},
+    "list_schedules": {},
+    "read_schedule": {"name": "none"},
     "pack_bundle": ON,
     "read_agent_file": ON,
     "read_engine_status": {},
@@ -97,6 +99,7 @@ RUN_OR_ADMIN = {
     "rewind": ON,
     "run_batch": {"batch": "batch-0123456789ab", "team": TEAM, "tasks": TASKS, "file": "tasks"},
     "send": ON | {"text": "More"},
+    "send_signal": ON | {"name": "ci"},
     "spawn": ON | {"agent": "helper", "task": "Help"},
     "start": {"team": TEAM, "prompt": "Hello"},
     "stop_batch": {"batch": BATCH},
@@ -108,6 +111,12 @@ RUN_OR_ADMIN = {
     "withdraw": ON,
 }
 ADMIN = {
+    "add_schedule": {"name": "none"},
+    "pause_schedule": {"name": "none"},
+    "remove_schedule": {"name": "none"},
+    "resume_schedule": {"name": "none"},
+    "run_schedule": {"name": "none"},
+    "try_notifying": {},
     "change_and_send": ON | {"text": "More"},
     "change_budget": ON | {"limits": {"max_cost": 5}},
     "clean_worktrees": {},
@@ -140,6 +149,10 @@ ADMIN = {
 }
 NO_TOKEN = {
     "back_up": {"path": "copy.db"},
+    "deliver_webhook": {"name": "none", "headers": {}, "body": ""},
+    "install_service": {},
+    "keep_engine_up": {},
+    "uninstall_service": {},
     "export_native": ON | {"format": "codex"},
     "import_transcript": {"path": "a.jsonl"},
     "migrate": {"to": "other.db"},
@@ -165,6 +178,9 @@ EXPECTED = {
 HANDLER_SAYS = {
     "read_replaced": "No earlier text",
     "read_overwritten": "No version of",
+    "add_schedule": "needs a cron expression",
+    **{f"{it}_schedule": "no schedule" for it in ("pause", "read", "remove", "resume", "run")},
+    "try_notifying": "has no `urls`",
     "answer": "No request",
     "give_verdict": "no worktree",
     "import_bundle": "damaged bundle",

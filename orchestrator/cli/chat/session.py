@@ -170,7 +170,7 @@ class ChatSession:
             return
         self.info = info
         self.below = [each for _, each in call(ListSessions(under=session)).rows] if info.seq else []
-        self.queued = [each.text for each in call(ListQueued(session=session))] if info.seq else []
+        self.queued = [each.shown for each in call(ListQueued(session=session))] if info.seq else []
         self.approvals = [it for it in call(ListApprovals(session=session)) if it.id not in self._answered]
 
     def _take(self, text: str) -> None:

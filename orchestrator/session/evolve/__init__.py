@@ -13,6 +13,7 @@ from orchestrator.session.evolve import (
     imports,
     prompting,
     requests,
+    waits,
     work,
 )
 from orchestrator.session.files_state import Rewinding
@@ -48,7 +49,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             if event.starts_turn:
                 calls.bind(state, event.binding)
                 worked = state.turn.worked_before if state.turn else state.spending.worked
-                state.turn, state.conversation.reply = Turn(worked, state.seq, event.yolo), ""
+                waits.cap_changes(state, event.firing)
+                state.turn, state.conversation.reply = Turn(worked, state.seq, event.yolo, event.firing), ""
+                state.firings += filter(None, [event.firing])
+                state.requests.retry_at = 0
         case e.MessageVetted():
             state.conversation.vetted.add(event.message)
         case e.ItemImported():
@@ -56,7 +60,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.CostImported():
             state.spending.imported[event.source] = event.cost
         case e.TurnEnded():
-            state.turn, state.ended, state.output_seq = None, event, state.seq
+            waits.cap_changes(state, None)
+            state.turn, state.ended, state.output_seq, state.firings = None, event, state.seq, []
             state.family.owes_report = False
             files.turn_ended(state)
             work.turn_ended(state, event)
@@ -106,7 +111,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.ChildFinished():
             state.family.reports[event.child] = event
         case e.CompactionStarted():
-            state.compaction = Compaction(event)
+            state.compaction, state.requests.retry_at = Compaction(event), 0
             prompting.keys_given(state, event)
         case e.CompactionPlanned():
             compaction.planned(state, event)
@@ -142,6 +147,16 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             calls.map_started(state, event)
         case e.MapFinished():
             state.calls[event.call].stage = "approved"
+        case e.WaitStarted():
+            waits.started(state, event, at)
+        case e.WaitEnded():
+            waits.ended(state, event, at)
+        case e.SignalReceived():
+            state.signals.append((at, event))
+        case e.ScheduleCreated():
+            state.schedules.append(event.name)
+        case e.ScheduleForgotten():
+            state.schedules.remove(event.name)
         case e.CheckRan():
             work.check_ran(state, event)
         case e.WorkMerged():

@@ -5,7 +5,7 @@ from orchestrator.session import events as e
 from orchestrator.session.evolve.compaction import summary_failed
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import close_request
-from orchestrator.session.state import OpenCall, OpenRequest, State
+from orchestrator.session.state import SHORT_BACKOFF, OpenCall, OpenRequest, State
 
 
 def request_sent(state: State, event: e.RequestSent, at: float) -> None:
@@ -16,7 +16,7 @@ def request_sent(state: State, event: e.RequestSent, at: float) -> None:
         state.requests.ahead[event.number] = request
         state.preparation.asked.add(event.number)
         return
-    state.requests.retry, state.requests.open[event.number] = None, request
+    state.requests.retry, state.requests.retry_at, state.requests.open[event.number] = None, 0, request
     if event.job is None:
         state.requests.last_step = request
 
@@ -35,7 +35,7 @@ def reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
     state.conversation.reply_seq = state.output_seq = state.seq
     same = tuple((call.name, call.arguments) for call in calls)
     turn.repeats = turn.repeats + 1 if same and same == turn.last_calls else 1
-    turn.replies, turn.last_calls, turn.compacted = turn.replies + 1, same, False
+    turn.replies, turn.last_calls, turn.compacted, turn.woken = turn.replies + 1, same, False, False
     if event.stop == "window":
         turn.failures["overflow"] += 1
     elif event.stop == "pause" or (event.stop == "length" and calls):
@@ -56,6 +56,7 @@ def request_failed(state: State, event: e.RequestFailed, at: float) -> None:
     longest = (state.requests.retry and state.requests.retry.retry_in) or 0
     if event.retry_in is not None and not event.ahead and event.retry_in >= longest:
         state.requests.retry = event
+        state.requests.retry_at = at + event.retry_in if event.retry_in > SHORT_BACKOFF else 0
     if failure.window:
         state.prompting.learned_windows[request.model] = failure.window
     if failure.correction:

@@ -1,6 +1,6 @@
 """These verbs start the engine, stop it and report its status."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 from eventstore.errors import StoreError
 from eventstore.location import Server
@@ -8,6 +8,7 @@ from eventstore.opening import open_reader
 from orchestrator.model.engine import EngineStatus, SharingEngine
 from orchestrator.model.errors import BadInput
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.overdue import unattended
 from orchestrator.verbs.verb import Request
 
 
@@ -44,6 +45,8 @@ class ReadEngineStatus(Request, access="read_all"):
 def _status(connection: Connection) -> EngineStatus:
     status, location = connection.link.status(), connection.archive.location
     if not isinstance(location, Server):
+        with suppress(StoreError):
+            return status.model_copy(update={"warning": status.warning or unattended(connection)})
         return status
     found: dict[str, object] = {"database": str(location)}
     try:
@@ -53,6 +56,7 @@ def _status(connection: Connection) -> EngineStatus:
                 found["engines"] = tuple(
                     SharingEngine(name=each.id, streams=each.due) for each in reader.engines()
                 )
+            found["warning"] = status.warning or unattended(connection)
     except StoreError as error:
         found["problem"] = status.problem or str(error)
     return status.model_copy(update=found)

@@ -15,6 +15,7 @@ from orchestrator.model.listing import Info
 from orchestrator.model.text import as_typed
 from orchestrator.queries import batch_names
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.overdue import unattended
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request, SessionRequest
 
@@ -32,6 +33,8 @@ class Listing(Data):
     """Some sessions have work to do, and no engine is running."""
     batches: dict[str, BatchTotals] = {}
     """With `fold`, the totals of each batch. Its newest task represents it in `rows`."""
+    unattended: str | None = None
+    """Says that a timer is set or overdue, and no engine is running."""
     cursor: str | None = None
     """Continues with older sessions, if there are any."""
 
@@ -49,6 +52,10 @@ class ListSessions(Request, access="read"):
     cursor: Allowed[str | None] = None
 
     def handle(self, connection: Connection) -> Listing:
+        listing = self._listing(connection)
+        return listing if self.under else listing.model_copy(update={"unattended": unattended(connection)})
+
+    def _listing(self, connection: Connection) -> Listing:
         archive, most = connection.archive, None if self.batch else self.limit
         under, fold = self.under and archive.resolve(self.under), self.fold and not self.filter
         if (under or fold) and (self.filter or self.cursor):

@@ -48,7 +48,7 @@ class ApprovalRequest(Data):
 
 
 def _queued_behind(archive: Archive, info: Info) -> list[QueuedMessage]:
-    found = queued_in(archive, info.session)
+    found = queued_in(archive, info.session, later=False)
     with suppress(BadInput):  # A session above it is being purged.
         found += _queued_behind(archive, archive.info(info.parent)) if info.parent else ()
     return found

@@ -95,8 +95,10 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], resu
     stages, busy = Counter(stage_of.values()), batch.id
 
     def due(stream: str) -> bool:
-        head = archive.reader.head(stream)
-        return bool(head and head.due)
+        if (head := archive.reader.head(stream)) and head.due:
+            return True
+        info = (listed := archive.reader.listing_row(stream)) and Info.of(listed)
+        return bool(info and info.until and info.status == "running" and not (info.awaits or info.parked))
 
     def tell_results(names: Iterable[str]) -> None:
         for name in names if results else ():

@@ -151,9 +151,8 @@ class RunBatch(Write, access="run"):
                 connection.tell(TaskPatch(task=name, patch=archive.reader.blob(ended.patch)))
         return summarize(archive, batch, ids, warnings)
 
-    def _submit(self, connection: Connection, batch: Batch) -> list[str]:
-        if self.keep_done and self.redo:
-            raise BadInput("What is done can be kept or redone, but not both.")
+    def setup(self, connection: Connection, batch: Batch) -> Setup:
+        """Checks the options, and returns what the tasks' sessions share."""
         chosen = inputs.choose_agent(self.team, self.agent)
         caps.require_amount(self.max_cost, "max_cost")
         caps.require_amount(self.requests_per_minute, "requests_per_minute")
@@ -162,7 +161,7 @@ class RunBatch(Write, access="run"):
                 remedy = Remedy("check_option", field)
                 raise BadInput(f"{number:,} is not from 1 to {MAX_CONCURRENCY:,}.", remedy)
         caps.require_prices(self.team, chosen.name, bool(self.max_cost or batch.cap.max_cost))
-        setup = Setup(
+        return Setup(
             title=one_line(self.name or self.file.stem, 60),
             cwd=inputs.directory(self.cwd),
             team=self.team,
@@ -180,6 +179,11 @@ class RunBatch(Write, access="run"):
             fingerprint=for_agent(connection.env, self.team, chosen.name),
             labels=checked(self.labels),
         )
+
+    def _submit(self, connection: Connection, batch: Batch) -> list[str]:
+        if self.keep_done and self.redo:
+            raise BadInput("What is done can be kept or redone, but not both.")
+        setup = self.setup(connection, batch)
         if batch.settings and batch.settings.setup.labels != setup.labels:
             advice = "Give the labels that it began with, or another name."
             raise BadInput("This batch has run with other labels.", advice, code="conflict")

@@ -81,7 +81,8 @@ def _queued(archive: Archive, session: str, id: str | None = None) -> Iterator[B
         if it.type in ("start", "send") and id in (None, it.id):
             order = c.COMMANDS.decode(it.type, it.version, it.body)
             assert isinstance(order, c.Start | c.Send)
-            yield order.binding or Binding()
+            if id or isinstance(order, c.Start) or not order.at:
+                yield order.binding or Binding()
 
 
 def _is_held(connection: Connection, session: str, holder: Binding) -> bool | None:

@@ -1,6 +1,9 @@
-"""These verbs list and withdraw the messages that are queued for a busy session."""
+"""These verbs list and withdraw the messages that are queued for a busy session, or for later."""
+
+import time
 
 from orchestrator.model.errors import BadInput
+from orchestrator.model.times import written
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.verbs.connection import Connection
@@ -12,12 +15,24 @@ from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite
 class QueuedMessage(Data):
     id: str
     text: str
+    at: float | None = None
+    """When a message for later is due."""
+    unless_message: bool = False
+
+    @property
+    def shown(self) -> str:
+        return f"[{written(self.at)}] {self.text}" if self.at else self.text
 
 
-def queued_in(archive: Archive, session: str) -> list[QueuedMessage]:
+def queued_in(archive: Archive, session: str, later: bool = True) -> list[QueuedMessage]:
+    """Without `later`, it leaves out those whose time has not come."""
     inbox = archive.reader.inbox(session)
     sent = {it.id: c.COMMANDS.decode(it.type, it.version, it.body) for _, it in inbox if it.type == "send"}
-    return [QueuedMessage(id=k, text=v.message.text) for k, v in sent.items() if isinstance(v, c.Send)]
+    return [
+        QueuedMessage(id=id, text=it.message.text, at=it.at, unless_message=it.unless_message)
+        for id, it in sent.items()
+        if isinstance(it, c.Send) and (later or it.is_due(time.time()))
+    ]
 
 
 class ListQueued(SessionRequest, access="read"):
@@ -38,7 +53,7 @@ class Withdraw(SessionWrite, access="run"):
         # The store drops a repeat's command, and the outcome is that of the first.
         chosen = QueuedMessage(id="", text="") if connection.repeated else self._choose(connection, session)
         outcome = connection.apply([command(session, c.Withdraw(message=chosen.id))])
-        return QueuedMessage(id=outcome.get("withdrawn", chosen.id), text=chosen.text)
+        return chosen.model_copy(update={"id": outcome.get("withdrawn", chosen.id)})
 
     def _choose(self, connection: Connection, session: str) -> QueuedMessage:
         queued = ListQueued(session=session).handle(connection)

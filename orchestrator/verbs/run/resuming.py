@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from eventstore.records import Envelope
+from orchestrator.config.fingerprints import own_among
+from orchestrator.model.fingerprint import SERVER
 from orchestrator.model.listing import Info
 from orchestrator.session import commands as c
 from orchestrator.verbs.blockers import blockers, family
@@ -45,3 +47,21 @@ def give_keys(
         for info in family(archive, session)
         if wanted(connection, info)
     ]
+
+
+def restore_own_keys(
+    connection: Connection, others: set[tuple[str, int]], servers_only: bool
+) -> set[tuple[str, int]]:
+    """Resumes the sessions that wait for exactly this environment's keys.
+
+    It returns those that wait for someone else's, each with its last event. They are the next `others`.
+    """
+    waiting = {(it.session, it.seq): it for it in connection.archive.waiting() if it.waits_for_own_keys}
+    others = others & waiting.keys()
+    for mark in waiting.keys() - others:
+        had = connection.archive.state(mark[0]).setup.fingerprint
+        if had and (had.holder.startswith(SERVER) or not servers_only) and own_among(had, [connection.env]):
+            connection.restore_keys(mark[0], [waiting[mark]])
+        else:
+            others.add(mark)
+    return others

@@ -1,5 +1,6 @@
 """These verbs begin a turn: they start a session or a sub-agent, or send a message."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +12,11 @@ from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
 from orchestrator.model.binding import Binding, Code
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.items import Message
 from orchestrator.model.labels import checked, joined
 from orchestrator.model.team import Budget, Team
+from orchestrator.model.times import moment, require_ahead, written
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.concealment import served_outline
 from orchestrator.session import commands as c
@@ -140,8 +144,9 @@ class Start(BoundWrite, access="run"):
         given = self.prompt, chosen.name, then.instruction, chosen.output and chosen.output.name
         return None if self.labels or self.caller else (*given, *self.attachments)
 
-    def handle(self, connection: Connection) -> Result:
-        team, session, chosen = self.team, connection.new_session(), choose_agent(self.team, self.agent)
+    def prepared(self, connection: Connection, session: str) -> tuple[Setup, Message, dict[str, bytes]]:
+        """Checks the request, and returns what is stored of it. With no prompt, the message is empty."""
+        team, chosen = self.team, choose_agent(self.team, self.agent)
         require_amount(self.max_cost, "max_cost")
         require_prices(team, chosen.name, self.max_cost is not None)
         cwd = directory(self.cwd)
@@ -167,6 +172,11 @@ class Start(BoundWrite, access="run"):
         message, blobs = message_with(
             text or "", self.attachments, lambda whole: whole and user_text(whole, keys, redact)
         )
+        return setup, message, blobs
+
+    def handle(self, connection: Connection) -> Result:
+        team, session = self.team, connection.new_session()
+        setup, message, blobs = self.prepared(connection, session)
         binding = self.bound(connection, team)
         opening = message if message.text else None
         order = c.Start(setup=setup, message=opening, binding=binding, traceparent=self.traceparent)
@@ -190,6 +200,21 @@ class Send(SessionWrite, BoundWrite, access="run"):
     """Name the session after this message."""
     labels: Allowed[dict[str, str]] = {}
     """Added to the session's. If one has another value there, nothing is sent."""
+    after: Allowed[float | None] = None
+    """Deliver it in this many seconds, and return at once."""
+    at: Allowed[str | None] = None
+    """Deliver it at this time, and return at once."""
+    unless_message: Allowed[bool] = False
+    """Drop it if the user writes before then."""
+
+    def _due(self, repeated: bool) -> float | None:
+        if self.after is not None and self.at is not None:
+            raise BadInput("A message is sent after a duration or at a time, but not both.")
+        now = time.time()
+        at = moment(self.at) if self.at is not None else None if self.after is None else now + self.after
+        if at is None and self.unless_message:
+            raise BadInput("Only a message for later can be dropped when you write first.", "Give its time.")
+        return at if at is None or repeated else require_ahead(at, now)
 
     def change(self) -> SessionChanged:
         return SessionChanged()
@@ -200,6 +225,7 @@ class Send(SessionWrite, BoundWrite, access="run"):
     def handle(self, connection: Connection) -> Result:
         if self.skips_approval():
             identify_approver(connection)
+        at = self._due(connection.repeated)
         session, text, change = connection.archive.resolve(self.session), self.text, self.change()
         if self.labels:
             joined(connection.archive.info(session).labels, self.labels)
@@ -229,7 +255,20 @@ class Send(SessionWrite, BoundWrite, access="run"):
             labels=self.labels,
             binding=binding,
             traceparent=self.traceparent,
+            at=at,
+            unless_message=self.unless_message,
         )
+        if at is not None:
+            if change != SessionChanged():
+                raise BadInput("A message for later cannot change the session's agent or directory.")
+            if fingerprint is None:
+                raise BadInput(f"Session {session} has no agent yet.", Remedy("give_agent"))
+            later = connection.named(command(session, message))
+            connection.post([later], connection.env, blobs=blobs)
+            return replace(
+                status_only(connection.archive, session),
+                reason=f"Queued as {later.id[:8]}, for {written(at)}.",
+            )
         update = c.UpdateSession(change=change, binding=binding)
         orders: list[c.Command] = [update] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
@@ -252,7 +291,7 @@ class ChangeAndSend(Send):
     """Run tools without approval, for this turn only."""
 
     def input(self) -> object:
-        strings = *sorted(self.labels.items()), *filter(None, [self.caller])
+        strings = *sorted(self.labels.items()), *filter(None, [self.caller, self.after, self.at])
         return self.session, self.text, self.agent, *self.attachments, *strings
 
     def skips_approval(self) -> bool:

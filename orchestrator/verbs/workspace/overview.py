@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from eventstore.codec import unpack
 from orchestrator.model.costs import total
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
@@ -17,6 +16,7 @@ from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.approvals import ApprovalRequest, full_request
 from orchestrator.verbs.run.follow import live_update
+from orchestrator.verbs.run.queued_messages import queued_in
 from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
 from orchestrator.verbs.workspace.tabs import OpenTab, open_tabs
 
@@ -97,7 +97,6 @@ class Survey(Request, access="read"):
                 for asked in info.approvals
             ]
             info = next((each.info for each in shown if each.session == self.session), None)
-            inbox = [envelope for _, envelope in reader.inbox(info.session)] if info else []
             return Overview(
                 tabs=tuple(shown),
                 reopenable=bool(workspace.closed),
@@ -105,7 +104,7 @@ class Survey(Request, access="read"):
                 requests=tuple(requests),
                 session=self.session,
                 family=_family(archive, info) if info else (),
-                queued=tuple(unpack(each.body)["message"]["text"] for each in inbox if each.type == "send"),
+                queued=tuple(it.shown for it in queued_in(archive, info.session)) if info else (),
                 stopped=connection.link.stopped(),
             )
 

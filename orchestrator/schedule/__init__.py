@@ -1,0 +1,1 @@
+"""Pure: a schedule's times, commands, events and decisions."""

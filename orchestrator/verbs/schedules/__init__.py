@@ -1,0 +1,1 @@
+"""These verbs manage schedules, and take in their webhooks."""

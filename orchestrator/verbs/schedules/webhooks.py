@@ -1,0 +1,105 @@
+"""This verb checks a webhook request's signature, and fires its schedule once for each delivery."""
+
+import base64
+import hashlib
+import hmac
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.config.keys import Keys
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.firing import PREFIX
+from orchestrator.model.items import Message
+from orchestrator.model.text import as_data, one_line, utf8
+from orchestrator.queries.archive import key_hash
+from orchestrator.schedule import events as e
+from orchestrator.system.engine_files import write_private
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.run.inputs import storable_text, user_text
+from orchestrator.verbs.schedules.schedule_status import find
+from orchestrator.verbs.verb import Data, Request
+
+MAX_BYTES = 1_000_000
+MAX_QUEUED = 100
+
+
+def secret_file(home: Path, name: str) -> Path:
+    """A secret is a key, so it is never in the log."""
+    return home / "webhook-secrets" / name
+
+
+def make_secret(home: Path, name: str) -> str:
+    """Returns the one that there is, so that replacing a schedule breaks no sender."""
+    if not (file := secret_file(home, name)).exists():
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        write_private(file, b"whsec_" + base64.b64encode(secrets.token_bytes(33)))
+    return file.read_text().strip()
+
+
+def delivery_id(secret: str, headers: Mapping[str, str], body: bytes) -> str | None:
+    """Returns None unless the request is signed as GitHub or Standard Webhooks sign."""
+    from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookVerificationError
+
+    if signature := headers.get("x-hub-signature-256"):
+        expected = f"sha256={hmac.new(utf8(secret), body, hashlib.sha256).hexdigest()}"
+        is_signed = hmac.compare_digest(utf8(signature.strip().lower()), expected.encode())
+        return (headers.get("x-github-delivery") or expected) if is_signed else None
+    with suppress(WebhookVerificationError, EmptyWebhookSecretError, ValueError):
+        Webhook(secret).verify(body, dict(headers), json_parse=False)
+        return headers["webhook-id"]
+    return None
+
+
+class Delivered(Data):
+    outcome: Literal["accepted", "repeated", "ping"]
+
+
+class Unsigned(BadInput):
+    """It is the same for a name that has no webhook, so that nobody learns which names do."""
+
+
+class DeliverWebhook(Request, access="local"):
+    """Only the server itself calls it. The signature stands in for a token."""
+
+    name: str
+    headers: dict[str, str]
+    """By their names in lower case."""
+    body: bytes
+
+    def handle(self, connection: Connection) -> Delivered:
+        id = None
+        with suppress(BadInput, FileNotFoundError):
+            stream, schedule, it = find(connection.archive, self.name)
+            file = secret_file(connection.home, stream.removeprefix(PREFIX))
+            secret = (
+                connection.env.get(it.secret_variable, "") if it.secret_variable else file.read_text()
+            ).strip()
+            id = delivery_id(secret, self.headers, self.body) if it.webhook and secret else None
+        if id is None:
+            raise Unsigned("There is no such webhook, or the signature is missing, wrong or too old.")
+        if (kind := one_line(self.headers.get("x-github-event", ""), 60)) == "ping":
+            return Delivered(outcome="ping")
+        text = f"X-GitHub-Event: {kind}\n" * bool(kind) + self.body.decode(errors="replace")
+        text = _storable(connection, it, text).replace(secret, "[secret]") if text.strip() else ""
+        data = Message(origin="notice", text=f"The request that came to the webhook. {as_data(text)}")
+        order = e.COMMANDS.envelope(key_hash(stream, id), stream, e.Fire(data=data))
+        if connection.was_posted(order):
+            return Delivered(outcome="repeated")
+        if schedule.paused:
+            raise BadInput("The schedule is paused.", "Send this again once it is resumed.", code="conflict")
+        if connection.archive.reader.count_commands(stream, "fire") >= MAX_QUEUED:
+            raise SegueError(
+                f"{MAX_QUEUED} requests wait already.", "Send this again later.", code="unavailable"
+            )
+        connection.post([order], fallback_env=connection.env)
+        return Delivered(outcome="accepted")
+
+
+def _storable(connection: Connection, definition: e.Definition, text: str) -> str:
+    if (setup := definition.setup) and setup.team:
+        keys = Keys(setup.team, connection.env, folders=[setup.cwd])
+        return user_text(text, keys, setup.team.agents[setup.agent].redaction == "all")
+    return storable_text(connection, definition.session, text)
