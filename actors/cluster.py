@@ -14,7 +14,10 @@ from actors.nodes import Nodes, on_node
 from actors.process import RayProcess
 from actors.store import StoreActor, StoreAddress
 from eventstore.location import Location
+from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.remote_hub import RemoteHub
+from orchestrator.engine.rpc import RpcClient
+from orchestrator.engine.wire import Method
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.system.tasks import spawn
 
@@ -27,15 +30,42 @@ class RayCluster(Nodes):
     def __init__(self, state: Path, location: Location, directory: Path, address: str | None) -> None:
         super().__init__()
         self._state, self._location, self.address, self.store_pid = state, location, address, 0
-        store_class: Any = ray.remote(num_cpus=0, max_restarts=-1)(StoreActor)
-        actor = store_class.options(max_concurrency=100_000, **on_node(self.home)).remote()
-        self._store = StoreAddress(actor, str(directory / "store"))
-        self._hub = self._store.hub()
+        self._socket = str(directory / "store")
+        self._client = RpcClient(self._socket, StoreLost)
+        self._hub = RemoteHub(self._perform)
+        self._started: StoreAddress | None = None
+        self._awake = asyncio.Event()
+        self._store()
+
+    def _store(self) -> StoreAddress:
+        """Starts the store actor if there is none."""
+        if self._started is None:
+            store_class: Any = ray.remote(num_cpus=0, max_restarts=-1)(StoreActor)
+            actor = store_class.options(max_concurrency=100_000, **on_node(self.home)).remote()
+            self._started = StoreAddress(actor, self._socket)
+            self._awake.set()
+        return self._started
+
+    async def _perform(self, method: Method, arguments: tuple[Any, ...]) -> Any:
+        self._store()
+        return await self._client.perform(method, arguments)
+
+    def rest(self) -> None:
+        # A Ray worker wakes a hundred times a second, even with nothing to do.
+        if store := self._started:
+            self._started, self.store_pid = None, 0
+            self._awake.clear()
+            ray.kill(store.actor)
+            if not self.address:
+                private_ray.end_idle_workers()
 
     async def open_store(self) -> RemoteHub:
+        if self._started and self.store_pid:
+            log.warning("The store actor died.")
+        await self._awake.wait()
         for _ in range(100):
             try:
-                self.store_pid = await self._store.actor.open.remote(self._location, self._store.socket)
+                self.store_pid = await self._store().actor.open.remote(self._location, self._socket)
             except RayTaskError as error:
                 raise error.cause from None
             except RayError:
@@ -46,8 +76,8 @@ class RayCluster(Nodes):
 
     def launch(self, node: str) -> RayProcess:
         if node == self.home:
-            return RayProcess(node, self._store, self._state / "scratch")
-        return RayProcess(node, self._store._replace(socket=None), None)
+            return RayProcess(node, self._store(), self._state / "scratch")
+        return RayProcess(node, self._store()._replace(socket=None), None)
 
     async def follow(self, changed: Callable[[], None]) -> None:
         self.changed = changed
@@ -58,7 +88,7 @@ class RayCluster(Nodes):
 
     async def _ray_is_alive(self) -> bool:
         if not self.address:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.5 if self._started else 3)
             return private_ray.is_running()
         refreshed = spawn(self.refresh())
         for _ in range(RAY_SILENT_SECONDS):

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,15 @@ _SYSTEM = {
     # Ray runs its workers, and so their tools, at a low priority.
     "worker_niceness": 0,
     "num_workers_soft_limit": 4,
+    # One node needs none of these checks often. At Ray's rates they would keep an idle engine busy.
+    "raylet_report_resources_period_milliseconds": 2000,
+    "raylet_check_gc_period_milliseconds": 5000,
+    "object_manager_timer_freq_ms": 2000,
+    "gcs_pull_resource_loads_period_milliseconds": 30_000,
+    "health_check_period_ms": 30_000,
+    "kill_idle_workers_interval_ms": 2000,
+    "local_fs_monitor_interval_ms": 30_000,
+    "debug_dump_period_milliseconds": 0,
     "worker_maximum_startup_concurrency": max(2, os.cpu_count() or 2),
 }
 
@@ -91,6 +101,16 @@ def is_running() -> bool:
     """Returns whether all the processes that `start` made are alive."""
     worker: Any = importlib.import_module("ray._private.worker")
     return not worker._global_node.dead_processes()
+
+
+def end_idle_workers() -> None:
+    """Ends the workers that Ray keeps for later tasks. It starts others when it needs them."""
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.name() == "ray::IDLE":
+                process.kill()
 
 
 def join(address: str) -> None:

@@ -31,6 +31,9 @@ class Cluster(Protocol):
     async def open_store(self) -> AnyHub:
         """Starts the store actor, or restarts it after it was lost. Always returns the same hub."""
 
+    def rest(self) -> None:
+        """Lets the store actor and idle workers go. The next call of the hub, or `launch`, brings it back."""
+
     def launch(self, node: str) -> Process: ...
 
     async def sharing(self, directory: str) -> frozenset[str]:

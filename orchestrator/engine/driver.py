@@ -41,7 +41,7 @@ from orchestrator.system.tasks import spawn
 
 INDEX_AFTER_SECONDS = 5
 WARM_UP_SECONDS = 30
-"""An engine that stays up only for an alarm has no spare actor until this long before it."""
+"""An engine that stays up only for an alarm has no actors until this long before it."""
 
 log = logging.getLogger("segue")
 
@@ -129,7 +129,6 @@ class Driver:
             try:
                 notices = await service.hub.notices()
             except StoreLost:
-                log.warning("The store actor died.")
                 await self._cluster.open_store()
                 await service.viewers.share()
                 service.supervisor.wake_all()
@@ -151,6 +150,8 @@ class Driver:
                 break
             wanted = not idle or alarms.next < time.time() + WARM_UP_SECONDS
             self._service.pool.warm = self._settings.warm_actors * wanted
+            if not (wanted or self._service.pool.actors or self._service.notifier.has_unsent):
+                self._cluster.rest()
             if self._files.directory() != self._directory:
                 log.error("The state directory or the temporary one was removed, so no client can call.")
                 return

@@ -40,6 +40,9 @@ class OneProcess:
     async def open_store(self) -> Hub:
         return self._hub
 
+    def rest(self) -> None:
+        """Nothing here runs while the engine is idle."""
+
     def launch(self, node: str) -> "_Actor":
         return _Actor(Worker(self._hub, self), self._actors)
 

@@ -90,7 +90,7 @@ class EngineService:
             pid=os.getpid(),
             version=version("segue"),
             ray_address=self.cluster.address,
-            store_pid=self.cluster.store_pid,
+            store_pid=self.cluster.store_pid or None,
             actors=tuple(
                 BusyActor(session=stream, pid=actor.pid, node=nodes[actor.node].address)
                 for actor in actors

@@ -16,7 +16,7 @@ CORPUS = Path(os.environ.get("SEGUE_CORPUS", ""), "agent-yaml")
 corpus = pytest.mark.skipif(not os.environ.get("SEGUE_CORPUS"), reason="SEGUE_CORPUS is not set")
 
 
-@pytest.mark.parametrize("name", ["coding-team", "long-research", "local-model"])
+@pytest.mark.parametrize("name", ["coding-team", "long-research", "local-model", "pull-request"])
 def test_an_example_is_clean_and_survives_storage(name):
     checked = load_agent_file(ROOT / "examples" / f"{name}.yaml")
     assert checked.warnings == ()
@@ -32,6 +32,7 @@ def test_an_example_is_clean_and_survives_storage(name):
         ("coding-team", "read_file", {"path": ".env"}, "deny"),
         ("coding-team", "shell", {"cmd": "pytest && git push"}, "deny"),
         ("long-research", "write_file", {"path": "research/report.md"}, "allow"),
+        ("pull-request", "shell", {"cmd": "pytest && gh pr merge 42"}, "deny"),
         ("long-research", "write_file", {"path": "README.md"}, "ask"),
     ],
 )

@@ -177,12 +177,14 @@ def test_an_idle_engine_stays_up_for_a_timer_and_lets_its_actors_go(own_segue, t
         segue.home.mkdir(mode=0o700, exist_ok=True),
         (segue.home / "settings.toml").write_text("idle_minutes = 0.01"),
     )
-    with FakeModel(["Fine."]) as model:
+    with FakeModel(lambda _: "Fine.") as model:
         session = segue.json("run", agent_file(tmp_path, model), "Hello.")["session"]
-    segue("send", session, "Later", "--after", "1h")
-    eventually(lambda: time.sleep(1.5) or not segue.json("status")["spare_actors"])
-    assert segue.json("status")["running"]
-    segue("withdraw", session), eventually(lambda: time.sleep(1.5) or not segue.json("status")["running"])
+        segue("send", session, "Later", "--after", "65s")
+        eventually(lambda: time.sleep(1.5) or not segue.json("status")["store_pid"])
+        assert segue.json("status")["running"] and not segue.json("status")["spare_actors"]
+        eventually(lambda: model.requests[1:], seconds=90)
+    eventually(lambda: time.sleep(1.5) or not segue.json("status")["running"])
+    assert "died" not in (segue.home / "engine.log").read_text()
 
 
 def test_from_python(own_segue, tmp_path):
