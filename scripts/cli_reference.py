@@ -19,13 +19,17 @@ exit codes and JSON.
 
 
 def _argument(parameter: Any) -> str:
-    name = str(parameter.metavar or parameter.name.upper()).strip("[]")
-    return name if parameter.required else f"[{name}]"
+    return _name(parameter) if parameter.required else f"[{_name(parameter)}]"
+
+
+def _name(parameter: Any) -> str:
+    name = str(parameter.metavar or parameter.name.upper())
+    return name[1:-1] if name.startswith("[") and name.endswith("]") else name
 
 
 def _row(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        name = _argument(parameter).strip("[]")
+        name = _name(parameter)
     else:
         value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
         name = ", ".join([*parameter.opts, *parameter.secondary_opts]) + value

@@ -71,4 +71,8 @@ def signal(
         )
     )
     to = f"{len(sent.sessions):,} sessions" if sent.sessions[1:] else f"session {sent.sessions[0]}"
-    report(as_json, sent, f"Sent {sent.name} to {to}.")
+    report(
+        as_json,
+        sent,
+        f"Already sent {sent.name} to {to} with this id." if sent.repeated else f"Sent {sent.name} to {to}.",
+    )

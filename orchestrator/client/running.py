@@ -148,7 +148,11 @@ class RunMethods(ClientBase):
             "after": age(after),
             "at": None if at is None else datetime.fromtimestamp(moment(at), UTC).isoformat(),
         }
-        detach = detach or after is not None or at is not None
+        if after is not None or at is not None:
+            detach = True
+            if deps is not None:
+                remedy = "Let `serve` make them when the message is delivered."
+                raise BadInput("A message for later takes no `deps`, since they are never stored.", remedy)
         verb = Send(
             id=id,
             session=session,

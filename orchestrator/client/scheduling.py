@@ -26,6 +26,8 @@ class ScheduleMethods(ClientBase):
         id: str | None = None,
     ) -> list[str]:
         """Sends a signal to a session or, given None, to all with `labels`. Returns those that got it."""
+        if not isinstance(id, str | None):
+            raise BadInput("An id is text.")
         if not isinstance(payload, str):
             raise BadInput("A signal's payload is text.", "Use `json.dumps` for other data.")
         verb = verbs.signals.SendSignal(

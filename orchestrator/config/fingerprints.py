@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from orchestrator.config.expand import LITERAL, PLACEHOLDER
+from orchestrator.config.expand import LITERAL, LITERAL_PREFIX, PLACEHOLDER
 from orchestrator.config.services import BUILT_IN, CLOUD_VARIABLES
-from orchestrator.model.fingerprint import HOLDER, Fingerprint
+from orchestrator.model.fingerprint import HOLDER, SERVICE, Fingerprint
 from orchestrator.model.team import ModelConfig, Team
 
 Env = Mapping[str, str]
@@ -16,6 +17,12 @@ Env = Mapping[str, str]
 ORDINARY = {"HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
 """These say nothing of whose keys they are, and any process needs them."""
 _OF_A_SHELL = ORDINARY | {"OLDPWD", "PWD", "PYTHONPATH", "SSH_AUTH_SOCK", "VIRTUAL_ENV"}
+_OF_A_TERMINAL = re.compile(
+    rf"{LITERAL_PREFIX}|_|(SEGUE|RAY|OTEL|PYTEST|LC|XDG|SSH|DBUS|GPG|TERM|TMUX|ITERM|KITTY|VSCODE|GNOME|KONSOLE|WT|XPC|"
+    r"WEZTERM|ALACRITTY|GHOSTTY|VTE|WAYLAND|WSL|ZELLIJ|SYSTEMD|JOURNAL|INVOCATION|COMMAND|DESKTOP|LS|STARSHIP)(_|$)|"
+    r"(SHLVL|DISPLAY|XAUTHORITY|WINDOWID|COLORTERM|COLUMNS|LINES|STY|MAIL|PS1|SECURITYSESSIONID|MANAGERPID)$"
+)
+"""These differ between one user's terminals, and are the same to a session whatever their values."""
 _OF_EXTERNAL_AGENTS = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_OAUTH_TOKEN"),
     *("CLAUDE_CONFIG_DIR", "CODEX_API_KEY", "CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
@@ -82,7 +89,26 @@ def take(env: Env, variables: Sequence[str], key: str | None) -> Fingerprint:
         keys=_hash(_SALT, values_in(env, variables)),
         collector=_hash(_SALT, values_in(env, _OF_THE_COLLECTOR)),
         keyless=bool(key and not env.get(key, "").strip()),
+        others=_others(env, variables, _SALT),
     )
+
+
+def _others(env: Env, variables: Sequence[str], salt: str) -> dict[str, int]:
+    return {
+        name: int.from_bytes(
+            hashlib.sha256(f"{salt}{name}{env[name]!r}".encode(errors="replace")).digest()[:2]
+        )
+        for name in env.keys() - _OF_A_SHELL - set(variables)
+        if name.isascii() and not _OF_A_TERMINAL.match(name)
+    }
+
+
+def differing(fingerprint: Fingerprint | None, env: Env) -> set[str]:
+    """Returns the other variables that someone else's environment has added, lacks or has changed."""
+    if fingerprint is None or fingerprint.others is None or _held_by(fingerprint, env):
+        return set()
+    now = _others(env, fingerprint.variables, fingerprint.salt)
+    return {name for name, _ in now.items() ^ fingerprint.others.items()}
 
 
 def _held_by(fingerprint: Fingerprint, env: Env) -> bool:
@@ -96,7 +122,12 @@ def own_among(fingerprint: Fingerprint | None, envs: Sequence[Env]) -> Env | Non
     if held := next((env for env in envs if _held_by(fingerprint, env)), None):
         return held
     names, salt = fingerprint.variables, fingerprint.salt
-    return next((env for env in envs if _hash(salt, values_in(env, names)) == fingerprint.keys), None)
+    fitting = (env for env in envs if _hash(salt, values_in(env, names)) == fingerprint.keys)
+    return min(
+        fitting,
+        key=lambda env: (env.get(HOLDER) != SERVICE) * 0.5 + len(differing(fingerprint, env)),
+        default=None,
+    )
 
 
 def may_trace(fingerprint: Fingerprint, env: Env) -> bool:

@@ -10,6 +10,7 @@ HOLDER = "SEGUE_HOLDER"
 """In an environment that is sent to the engine, this names the client or the server that it came from."""
 SERVER = "server@"
 """A server's name as a holder is this and its address, so it is the same after a restart."""
+SERVICE = f"{SERVER}service"
 
 
 class Fingerprint(Record):
@@ -24,6 +25,8 @@ class Fingerprint(Record):
     """The same for the trace collector's address and headers."""
     keyless: bool = False
     """The model needs a key, and none was given."""
+    others: dict[str, int] | None = None
+    """Sixteen bits of a hash of each other variable. Earlier releases stored none."""
 
 
 def remove_fingerprint(fields: dict[str, Any]) -> bool:

@@ -40,6 +40,8 @@ from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.notes import owner_suffix
 from orchestrator.tools.toolbox import Toolbox
 
+_WITH_COMMANDS = ("shell", "script", "background_jobs")
+
 
 class Blocked(SegueError):
     """Pauses the turn until the user supplies something, such as a key."""
@@ -61,6 +63,8 @@ class ActiveSession:
     def __init__(self, journal: Journal, host: Host) -> None:
         self.journal, self.host, self.home = journal, host, host.scratch.parent
         self.env: Mapping[str, str] = {}
+        self.lost_variables: Sequence[str] = ()
+        """Variables whose values a restart has lost, until the model has been told."""
         self.directory_missing = False
         """The session was taken over on a node that lacks its directory."""
         self.provider = LiveProvider()
@@ -96,6 +100,16 @@ class ActiveSession:
     def report(self, outcome: Outcome) -> list[Event]:
         """Passes an outcome to `decide`. The resulting events are stored with the next commit."""
         return self.journal.decide(outcome)
+
+    def news_of_variables(self) -> str:
+        """Returns, once, what to add to a tool's result after a restart."""
+        lost, self.lost_variables = self.lost_variables, ()
+        if not (lost and any(it.type in _WITH_COMMANDS for it in self.state.agent.toolsets)):
+            return ""
+        return (
+            f"\n[Since a restart, commands no longer have the user's values of: {', '.join(lost)}. "
+            "If the work depends on one, stop and say so. The user's next message brings them back.]"
+        )
 
     def repository(self, directory: str) -> Repository:
         """Returns the store of a directory's checkpoints."""

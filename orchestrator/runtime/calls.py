@@ -236,7 +236,9 @@ async def _run_confined(
 
 def _finish(active: ActiveSession, call: Call, output: Output, wrote: bool = False) -> None:
     active.keys.refresh(wrote, [*output.seen, *mentioned(call.arguments, active.state.setup.cwd)])
-    active.report(o.ToolRan(call, replace(output, text=active.keys.scrub(output.text))))
+    active.report(
+        o.ToolRan(call, replace(output, text=active.keys.scrub(output.text) + active.news_of_variables()))
+    )
 
 
 async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:

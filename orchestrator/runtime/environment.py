@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from orchestrator.config import literals
 from orchestrator.config.expand import label_of, without_literals
-from orchestrator.config.fingerprints import ORDINARY, Env, own_among, values_in
+from orchestrator.config.fingerprints import ORDINARY, Env, differing, own_among, values_in
 from orchestrator.model.errors import Remedy
-from orchestrator.model.fingerprint import HOLDER, Fingerprint
+from orchestrator.model.fingerprint import HOLDER, SERVICE, Fingerprint
 from orchestrator.model.team import Team
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import outcomes as o
@@ -30,6 +30,7 @@ class Environment:
         self._arrival = asyncio.Event()
         self._chosen_for: tuple[Sequence[Env], Fingerprint | None, Team | None] | None = None
         self._own: Env | None = None
+        self._lost: set[str] = set()
         self._of_processes: Env | None = None
         """The environment that the session's running processes were started with."""
 
@@ -47,7 +48,13 @@ class Environment:
             self._own = await self._find(fingerprint)
             self._chosen_for = self._offered, fingerprint, team
             given = self._offered[0] if self._own is None else self._own
-            kept = ORDINARY if self._own is None else given.keys() - {HOLDER}
+            other = differing(fingerprint, given) if self._own is not None else set()
+            # The service's file is meant for every session. Another shell's values are not.
+            withheld = set() if given.get(HOLDER) == SERVICE else other
+            kept = ORDINARY if self._own is None else given.keys() - {HOLDER} - withheld
+            lost = other & (fingerprint.others or {}).keys() if fingerprint else set()
+            if lost != self._lost:
+                self._lost, active.lost_variables = lost, sorted(lost)
             env = {name: value for name, value in without_literals(given).items() if name in kept}
             if team and self._own is not None:
                 env |= literals.values_of(team, [active.env, *self._offered], active.home)

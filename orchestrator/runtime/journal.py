@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from eventstore.records import Activation, InboxEntry, ListingRow, StoredEvent
@@ -21,6 +21,7 @@ from orchestrator.session.commands import (
     Interrupt,
     Return,
     Send,
+    Signal,
     Take,
     Withdraw,
     firing_report,
@@ -50,6 +51,8 @@ class Journal(Stream[Command]):
         self._arrival = asyncio.Event()
         self.keys_changed = False
         """A command has given the session other keys since it was taken over."""
+        self.without_secrets: Callable[[str], Awaitable[str]] | None = None
+        """Removes the secrets that only the session's own environment has, from what others send."""
         self.hook_backlog: list[tuple[Event, str]] = []
         """Events whose hooks have not run yet, each with the agent that was current."""
 
@@ -87,7 +90,7 @@ class Journal(Stream[Command]):
         state, wait = self.state, self.state.wait
         # One that is due already waits for something else, which will wake the session.
         times = [it.at for it in self.inbox.values() if isinstance(it, Send) and it.at and it.at > now]
-        if wait:
+        if wait and not (state.turn and state.turn.paused):
             times.append(min(wait.until, now + JOB_LOOK_SECONDS) if wait.job else wait.until)
         if state.backoff > now:
             times.append(state.backoff)
@@ -138,6 +141,14 @@ class Journal(Stream[Command]):
                     "Not approved: a message has just been sent to the session, and you have not seen it."
                 )
                 raise BadInput(problem, "List the approvals again.", code="conflict")
+        elif (
+            isinstance(command, Signal)
+            and command.received.payload
+            and self.state.seq
+            and self.without_secrets
+        ):
+            payload = await self.without_secrets(command.received.payload)
+            command = Signal(received=command.received.model_copy(update={"payload": payload}))
         elif isinstance(command, Withdraw):
             if not isinstance(self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")

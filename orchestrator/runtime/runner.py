@@ -54,6 +54,7 @@ class Runner:
     def __init__(self, active: ActiveSession) -> None:
         self.journal, self._active = active.journal, active
         self._environment = Environment(active)
+        self.journal.without_secrets = self._without_secrets
         self._unread = False
         """The inbox may hold a command that arrived after it was last read."""
 
@@ -67,6 +68,11 @@ class Runner:
             self._environment.receive(envs)
         self._unread = True
         self.journal.wakeup.set()
+
+    async def _without_secrets(self, text: str) -> str:
+        if not self._active.env:
+            await self._environment.choose()
+        return self._active.keys.scrub(text)
 
     async def close(self) -> None:
         await self._active.close()
@@ -109,7 +115,9 @@ class Runner:
         if edit := self.journal.next_edit():
             await self._until_interrupted(partial(approve_edited, active, *edit))
             return True
-        if state.wait and await end_if_over(active, state.wait):
+        if state.wait and await end_if_over(
+            active, state.wait, partial(self._environment.pause_if_missing, "ask")
+        ):
             return True
         from_program = self.journal.next_from_program()
         if (effect := "program" if from_program else pending(state)) is None:

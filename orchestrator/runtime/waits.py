@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.model.items import Call
@@ -17,22 +18,29 @@ from orchestrator.session.events import WaitStarted
 from orchestrator.system.tasks import spawn
 
 
-async def end_if_over(active: ActiveSession, wait: WaitStarted) -> bool:
+async def end_if_over(active: ActiveSession, wait: WaitStarted, lacks_keys: Callable[[], bool]) -> bool:
+    """Returns whether anything happened. `lacks_keys` pauses the turn if it does."""
     state, journal = active.state, active.journal
     messages = [it for it in journal.due_messages.values() if it.starts_turn]
     if active.job_alert:
         active.job_alert.cancel()
-    if (cause := waits.cause(state, time.time())) == "signal" and not messages:
-        active.report(o.WaitOver(cause))
-    elif any(it.firing or not held_back(state, it) for it in messages):
+    cause = waits.cause(state, time.time())
+    if any(it.firing or not held_back(state, it) for it in messages):
         active.report(o.WaitOver("message"))
     elif messages:  # It can only begin a turn of its own.
         active.report(o.WaitOver("message"))
         journal.decide(Interrupt(reason="Another caller's message ended the wait, and so the turn."))
+    elif state.turn and state.turn.paused:
+        return False
+    elif cause and lacks_keys():  # Only they tell which secrets a payload holds.
+        return True
+    elif cause == "signal":
+        payload = active.keys.scrub(waits.awaited_signal(state)[1].payload)
+        active.report(o.WaitOver(cause, Output(payload), active.news_of_variables()))
     elif wait.job and (output := await _output_if_ended(active, wait)):
-        active.report(o.WaitOver("job", output))
+        active.report(o.WaitOver("job", output, active.news_of_variables()))
     elif cause:
-        active.report(o.WaitOver(cause))
+        active.report(o.WaitOver(cause, news=active.news_of_variables()))
     return state.wait is None
 
 

@@ -39,13 +39,15 @@ async def _signal(request: Request, **fields: Any) -> Response:
     return as_json(await call(request, signals.SendSignal(payload=payload, **fields)))
 
 
-@writing.post("/sessions/{session}/signals/{name}", response_model=signals.Signalled, openapi_extra=_ANY_BODY)
+@writing.post(
+    "/sessions/{session}/signals/{name:path}", response_model=signals.Signalled, openapi_extra=_ANY_BODY
+)
 async def signal_session(request: Request, session: str, name: str) -> Response:
     """Delivers a signal. The body, of any type, is its payload."""
     return await _signal(request, session=session, name=name)
 
 
-@writing.post("/signals/{name}", response_model=signals.Signalled, openapi_extra=_ANY_BODY)
+@writing.post("/signals/{name:path}", response_model=signals.Signalled, openapi_extra=_ANY_BODY)
 async def signal_labelled(
     request: Request,
     name: str,

@@ -182,7 +182,9 @@ class LandingHeld(NamedTuple):
 class WaitOver(NamedTuple):
     by: e.WaitCause
     result: Output = Output("")
-    """What the job printed, or the sub-agent reported."""
+    """The signal's payload, what the job printed, or what the sub-agent reported."""
+    news: str = ""
+    """Something that the model must read before it goes on."""
 
 
 Observation = (

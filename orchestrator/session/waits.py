@@ -71,14 +71,18 @@ def cause(state: State, now: float) -> e.WaitCause | None:
     return "time" if wait.until <= now else None
 
 
+def awaited_signal(state: State) -> tuple[float, e.SignalReceived]:
+    return next(it for it in state.signals if state.wait and it[1].name == state.wait.signal)
+
+
 def end(draft: Draft, over: WaitOver) -> None:
     state, wait, result = draft.state, draft.state.wait, over.result
     assert wait
     match over.by:
         case "signal":
-            at, signal = next(it for it in state.signals if it[1].name == wait.signal)
+            at, signal = awaited_signal(state)
             said = f"The signal {signal.name} came at {written(at)}."
-            result = Output(as_data(signal.payload) if signal.payload else "")
+            result = Output(as_data(result.text) if result.text else "")
         case "time" if what := awaited(state, wait):
             said = f"The time limit passed while waiting for {what}."
         case "time":
@@ -92,11 +96,11 @@ def end(draft: Draft, over: WaitOver) -> None:
                 else f"The {over.by.replace('child', 'sub-agent')} ended."
             )
     draft.record(e.WaitEnded(call=wait.call, by=over.by))
-    text = f"{said} It is now {written(draft.facts.now)}.\n{result.text}"
+    text = f"{said} It is now {written(draft.facts.now)}.\n{result.text}{over.news}"
     answer(draft, state.calls[wait.call].call, Output(text.strip(), result.error))
-    if over.by == "message":  # It may say not to do what was planned for after the wait.
+    if over.by == "message" or over.news:  # It may say not to do what was planned for after the wait.
         for later in [it for it in state.calls.values() if it.stage == "new"]:
-            answer(draft, later.call, Output("Not run: read the message first.", error=True))
+            answer(draft, later.call, Output("Not run: first read what ended the wait.", error=True))
 
 
 def awaited(state: State, wait: e.WaitStarted) -> str:

@@ -37,8 +37,8 @@ class IdempotencyKey:
         """Keys are scoped to the API token."""
         if not id.strip() or len(id) > MAX_ID:
             raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
-        self._archive, self._id, self._token = archive, id, token
-        scoped = id if token is None else (token, id)
+        self._archive, self._id, self._token = archive, write.key() or id, token
+        scoped = self._id if token is None else (token, self._id)
         used = f"id {key_hash(scoped)}".encode()
 
         def marker(input: object) -> bytes:

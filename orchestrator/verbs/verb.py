@@ -41,6 +41,10 @@ class Write(Request):
     id: Allowed[str | None] = None
     """An idempotency key. A repeat of the request returns the first one's result, and changes nothing."""
 
+    def key(self) -> str | None:
+        """Returns the key under which the store knows the write."""
+        return self.id
+
     def input(self) -> object:
         """Returns what a repeat under the same id must have in common with the first request."""
         passing: dict[str, Any] = dict.fromkeys(

@@ -262,3 +262,40 @@ def test_the_launchd_agent_reads_back(tmp_path):
         VARIABLES,
         True,
     )
+
+
+def test_a_payload_loses_the_secrets_that_only_the_session_has_and_an_id_is_for_one_session(segue, tmp_path):
+    secret = "k3Vq81xZp04mTt72"
+    with FakeModel(lambda it: "Done." if "came" in it.last_result else use("wait_for", signal="ci")) as model:
+        file = agent_file(tmp_path, model, toolsets=WAIT)
+        for session in [
+            segue.json("run", file, it, env={"MY_API_TOKEN": secret}, code=3)["session"] for it in "ab"
+        ]:
+            sent = [segue("signal", session, "ci", f"log {secret}", "--id", "build-1") for _ in range(2)]
+            assert ["Already sent" in it.stdout + it.stderr for it in sent] == [False, True]
+            segue("wait", session)
+            assert secret not in segue("log", session, "--json").stdout + model.requests[-1].text
+
+
+@pytest.mark.long
+def test_after_a_restart_a_session_gets_no_variable_of_the_shell_that_signals(own_segue, tmp_path):
+    show = use("shell", cmd="echo stage=$STAGE same=$SAME new=$NEW")
+    with FakeModel([[use("wait_for", signal="ci"), show], show, "Done."]) as model:
+        file = agent_file(tmp_path, model, toolsets=[*WAIT, {"type": "shell"}])
+        ran = own_segue.json("run", file, "Go", "--yolo", env={"STAGE": "test", "SAME": "1"}, code=3)
+        own_segue("down")
+        theirs = {"STAGE": "production", "SAME": "1", "NEW": "1"}
+        own_segue("signal", ran["session"], "ci", env=theirs), own_segue("wait", ran["session"], env=theirs)
+    woken, planned = model.requests[1].results
+    assert "values of: STAGE." in woken.text and planned.text.startswith("Not run")
+    assert model.requests[2].last_result.startswith("stage= same=1 new=\n")
+
+
+@pytest.mark.long
+def test_a_signal_from_a_shell_without_the_key_leaves_the_session_waiting_for_that(own_segue, tmp_path):
+    with FakeModel([use("wait_for", signal="ci"), "Done."]) as model:
+        session = own_segue.json("run", agent_file(tmp_path, model, toolsets=WAIT), "Go", code=3)["session"]
+        own_segue("down")
+        own_segue("signal", session, "ci", f"key {KEY}", env={KEY_NAME: "another-key"})
+        eventually(lambda: KEY_NAME in listed(own_segue, session)["reason"])
+        assert own_segue("wait", session).stdout == "Done.\n" and KEY not in model.requests[1].text

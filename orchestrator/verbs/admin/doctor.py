@@ -13,11 +13,13 @@ from typing import Literal
 from eventstore.errors import StoreError
 from eventstore.location import Location, Server
 from eventstore.opening import open_reader
+from orchestrator.config.notify import notify_settings
 from orchestrator.config.settings import load_settings
 from orchestrator.files import pruning
 from orchestrator.files.sandbox.confinement import require_sandbox
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
+from orchestrator.notifications.sending import service_at
 from orchestrator.system.home import checkpoints, network_warning
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
@@ -102,6 +104,8 @@ def _disk(home: Path) -> _CheckResult:
 
 def _settings(home: Path) -> _CheckResult:
     settings = load_settings(home)
+    for url in notify_settings(settings.notify).urls if settings.notify else ():
+        service_at(url)
     actors, minutes = settings.pool_size, settings.idle_minutes
     return "ok", f"up to {actors} actors a node; stops after {minutes:g} idle minutes"
 

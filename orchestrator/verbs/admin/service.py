@@ -16,7 +16,7 @@ from orchestrator.config.expand import label_of
 from orchestrator.config.fingerprints import own_among
 from orchestrator.config.text_files import read_env_file
 from orchestrator.model.errors import BadInput
-from orchestrator.model.fingerprint import HOLDER, SERVER
+from orchestrator.model.fingerprint import HOLDER, SERVICE
 from orchestrator.model.firing import PREFIX
 from orchestrator.model.text import one_line
 from orchestrator.queries import schedules
@@ -135,7 +135,7 @@ class KeepEngineUp(Request, access="local"):
     """
 
     def handle(self, connection: Connection) -> None:
-        connection = replace(connection, env={**connection.env, HOLDER: f"{SERVER}service"})
+        connection = replace(connection, env={**connection.env, HOLDER: SERVICE})
         link, archive, known = connection.link, connection.archive, None
         others: set[tuple[str, int]] = set()
         link.resume("", connection.env)

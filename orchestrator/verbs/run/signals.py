@@ -1,5 +1,6 @@
 """This verb delivers a signal to one session, or to all that have some labels."""
 
+import json
 from itertools import islice
 
 from orchestrator.model.errors import BadInput
@@ -20,6 +21,8 @@ _CHARACTERS_AT_ONCE, _SESSIONS_AT_ONCE = 20_000_000, 1000
 class Signalled(Data):
     name: str
     sessions: list[str]
+    repeated: bool = False
+    """It was sent before with this id, and counted then."""
 
 
 class SendSignal(Write, access="run"):
@@ -31,6 +34,12 @@ class SendSignal(Write, access="run"):
     labels: Allowed[dict[str, str]] = {}
     """In place of a session: every one with these labels, except sub-agents that have finished."""
 
+    def key(self) -> str | None:
+        """One build may send several signals, to several sessions, all under its number."""
+        return json.dumps(
+            ["signal", self.id, signal_name(self.name), self.session, sorted(self.labels.items())]
+        )
+
     def handle(self, connection: Connection) -> Signalled:
         name, payload = signal_name(self.name), self.payload if self.payload.strip() else ""
         if (self.session is None) != bool(self.labels):
@@ -40,11 +49,13 @@ class SendSignal(Write, access="run"):
         if len(payload) > MAX_PAYLOAD:
             raise BadInput(f"A signal's payload has at most {MAX_PAYLOAD:,} characters.")
         if self.session is None:
-            return Signalled(name=name, sessions=self._to_labelled(connection, name, payload))
+            return Signalled(
+                name=name, sessions=self._to_labelled(connection, name, payload), repeated=connection.repeated
+            )
         session = connection.archive.resolve(self.session)
         received = SignalReceived(name=name, payload=payload and storable_text(connection, session, payload))
         connection.apply([command(session, c.Signal(received=received))], fallback_env=connection.env)
-        return Signalled(name=name, sessions=[session])
+        return Signalled(name=name, sessions=[session], repeated=connection.repeated)
 
     def _to_labelled(self, connection: Connection, name: str, payload: str) -> list[str]:
         rows, _ = connection.archive.page(SessionFilter(self.labels))
