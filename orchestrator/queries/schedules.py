@@ -26,6 +26,12 @@ def made_by(reader: Reader, sessions: Collection[str]) -> list[str]:
     return [it for it in reader.streams(PREFIX) if it.removeprefix(PREFIX).partition("-")[0] in sessions]
 
 
+def writing_to(reader: Reader, sessions: Collection[str]) -> list[str]:
+    """Returns the streams of the user's schedules that write to these sessions."""
+    found = ((stream, it.definition) for stream, it in defined(reader).items())
+    return [stream for stream, it in found if it and it.session in sessions and not it.by_agent]
+
+
 def failure_reports(reader: Reader, session: str, reason: str) -> list[Envelope]:
     """Returns the commands that end the firings which wait for a session that will not go on."""
     if not is_session(session):

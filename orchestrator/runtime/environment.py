@@ -10,6 +10,7 @@ from contextlib import suppress
 from orchestrator.config import literals
 from orchestrator.config.expand import label_of, without_literals
 from orchestrator.config.fingerprints import ORDINARY, Env, differing, own_among, values_in
+from orchestrator.config.keys import Keys
 from orchestrator.model.errors import Remedy
 from orchestrator.model.fingerprint import HOLDER, SERVICE, Fingerprint
 from orchestrator.model.team import Team
@@ -77,6 +78,12 @@ class Environment:
                     self._arrival.clear()
                     await self._arrival.wait()
         return look()
+
+    def without_secrets(self, text: str, team: Team | None) -> str:
+        """It needs no choice of an environment, so it works before the session has started."""
+        for env in self._offered:
+            text = Keys(team, env).scrub(text)
+        return text
 
     def pause_if_missing(self, effect: Effect) -> bool:
         """Makes the session wait, if the effect needs an environment that is not here."""

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from eventstore.records import Activation, InboxEntry, ListingRow, StoredEvent
 from orchestrator.model.errors import BadInput, rejected
 from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
+from orchestrator.model.team import Team
 from orchestrator.runtime import batch_slots
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
@@ -22,6 +23,7 @@ from orchestrator.session.commands import (
     Return,
     Send,
     Signal,
+    Start,
     Take,
     Withdraw,
     firing_report,
@@ -51,7 +53,7 @@ class Journal(Stream[Command]):
         self._arrival = asyncio.Event()
         self.keys_changed = False
         """A command has given the session other keys since it was taken over."""
-        self.without_secrets: Callable[[str], Awaitable[str]] | None = None
+        self.without_secrets: Callable[[str, Team | None], str] = lambda text, team: text
         """Removes the secrets that only the session's own environment has, from what others send."""
         self.hook_backlog: list[tuple[Event, str]] = []
         """Events whose hooks have not run yet, each with the agent that was current."""
@@ -141,14 +143,13 @@ class Journal(Stream[Command]):
                     "Not approved: a message has just been sent to the session, and you have not seen it."
                 )
                 raise BadInput(problem, "List the approvals again.", code="conflict")
-        elif (
-            isinstance(command, Signal)
-            and command.received.payload
-            and self.state.seq
-            and self.without_secrets
-        ):
-            payload = await self.without_secrets(command.received.payload)
+        elif isinstance(command, Signal):
+            payload = self.without_secrets(command.received.payload, self.state.setup.team)
             command = Signal(received=command.received.model_copy(update={"payload": payload}))
+        elif isinstance(command, Start | Send) and command.data:
+            team = (command if isinstance(command, Start) else self.state).setup.team
+            data = command.data.model_copy(update={"text": self.without_secrets(command.data.text, team)})
+            command = command.model_copy(update={"data": data})
         elif isinstance(command, Withdraw):
             if not isinstance(self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")

@@ -54,7 +54,7 @@ class Runner:
     def __init__(self, active: ActiveSession) -> None:
         self.journal, self._active = active.journal, active
         self._environment = Environment(active)
-        self.journal.without_secrets = self._without_secrets
+        self.journal.without_secrets = self._environment.without_secrets
         self._unread = False
         """The inbox may hold a command that arrived after it was last read."""
 
@@ -68,11 +68,6 @@ class Runner:
             self._environment.receive(envs)
         self._unread = True
         self.journal.wakeup.set()
-
-    async def _without_secrets(self, text: str) -> str:
-        if not self._active.env:
-            await self._environment.choose()
-        return self._active.keys.scrub(text)
 
     async def close(self) -> None:
         await self._active.close()

@@ -69,3 +69,8 @@ def checkpoints(home: Path) -> Path:
 def unscrubbed(home: Path) -> Path:
     """Returns the file that exists while the database may still hold the bytes of purged sessions."""
     return home / "unscrubbed"
+
+
+def webhook_secret(home: Path, schedule: str) -> Path:
+    """A secret is a key, so it is never in the log."""
+    return home / "webhook-secrets" / schedule

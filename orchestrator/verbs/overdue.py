@@ -5,7 +5,7 @@ import time
 from orchestrator.model.times import written
 from orchestrator.verbs.connection import Connection
 
-_START = "`segue up` starts it, and `segue service install` keeps it up."
+_START = "`segue up` starts it. `segue service install` keeps it up, except after `segue down`."
 
 
 def unattended(connection: Connection) -> str | None:

@@ -299,3 +299,12 @@ def test_a_signal_from_a_shell_without_the_key_leaves_the_session_waiting_for_th
         own_segue("signal", session, "ci", f"key {KEY}", env={KEY_NAME: "another-key"})
         eventually(lambda: KEY_NAME in listed(own_segue, session)["reason"])
         assert own_segue("wait", session).stdout == "Done.\n" and KEY not in model.requests[1].text
+
+
+def test_purging_a_session_pauses_the_schedule_that_writes_to_it(segue, tmp_path):
+    with FakeModel(["Hello."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model), "Hi")["session"]
+    segue("schedule", "add", "orphan", "Ping", "--session", session, "--every", "1d")
+    assert "orphan" in segue.json("purge", session, "--yes")["notes"][-1]
+    assert segue.json("schedule", "show", "orphan")["status"] == "paused"
+    segue("schedule", "rm", "orphan")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from standardwebhooks.webhooks import Webhook
 
+from tests.fake_model import use
 from tests.harness import KEY, eventually
 from tests.serve.conftest import serve  # noqa: F401
 
@@ -111,3 +112,18 @@ def test_a_run_token_signals_only_its_own_sessions(serve):  # noqa: F811
         )
     events = api("run", "GET", f"/v1/sessions/{mine}/log").json()["events"]
     assert [it["data"].get("payload") for it in events if it["type"] == "signal_received"] == [None, "green"]
+
+
+def test_a_request_that_was_dropped_with_its_schedule_can_be_delivered_again(serve, local):  # noqa: F811
+    api = serve(lambda _: use("shell", cmd="rm x"))
+
+    def deliver(secret, delivery):
+        sent = api(None, "POST", "/v1/hooks/pr", headers=as_github(secret, b"{}", delivery), content=b"{}")
+        return sent.json()["outcome"]
+
+    secret = api("admin", "POST", "/v1/schedules", HOOK).json()["secret"]
+    assert [deliver(secret, it) for it in "12"] == ["accepted"] * 2
+    eventually(lambda: api("read", "GET", "/v1/schedules/pr").json()["status"] == "waiting")
+    api("admin", "DELETE", "/v1/schedules/pr")
+    secret = api("admin", "POST", "/v1/schedules", HOOK).json()["secret"]
+    assert [deliver(secret, it) for it in "122"] == ["repeated", "accepted", "repeated"]

@@ -6,9 +6,11 @@ from typing import Any
 from orchestrator.model.engine import Erase
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter
+from orchestrator.model.firing import PREFIX
 from orchestrator.model.listing import Info, is_session
-from orchestrator.queries import purge_plan, purged_tasks
+from orchestrator.queries import purge_plan, purged_tasks, schedules
 from orchestrator.queries.purge_plan import PurgePlan
+from orchestrator.schedule import events as schedule
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.permission import Allowed
@@ -46,7 +48,13 @@ class _Purge(Request):
         notes = [] if restricted else purge_plan.notes(reader, planned.sessions, connection.home)
         infos = {row.stream: Info.of(row) for row in map(reader.listing_row, planned.sessions) if row}
         labels = matching.labels if matching else infos[session].labels if session in infos else {}
+        idle = schedules.writing_to(reader, set(planned.sessions))
+        if idle and not restricted:
+            names = ", ".join(it.removeprefix(PREFIX) for it in idle)
+            notes.append(f"The purge pauses the schedules that write to it: {names}.")
         if planned.sessions and not self.dry_run:
+            for stream in idle:
+                connection.apply([envelope(schedule.COMMANDS, stream, schedule.Paused())])
             # The tabs go first, so that none is ever left pointing at nothing.
             if gone := tabs.forgetting(connection.archive.workspace(), planned.sessions):
                 connection.apply([envelope(tabs.COMMANDS, tabs.STREAM, each) for each in gone])

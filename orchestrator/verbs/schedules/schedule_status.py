@@ -5,7 +5,6 @@ from itertools import islice
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from eventstore.reader import Reader
 from orchestrator.model.durations import duration_text
 from orchestrator.model.firing import PREFIX
 from orchestrator.model.listing import Info
@@ -16,6 +15,7 @@ from orchestrator.schedule import events as e
 from orchestrator.schedule.decide import no_schedule
 from orchestrator.schedule.state import decode
 from orchestrator.schedule.timing import MAX_COUNTED
+from orchestrator.system.home import webhook_secret
 from orchestrator.verbs.blockers import blocker, explain
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.overdue import unattended
@@ -42,7 +42,7 @@ class ScheduleStatus(Data):
     when: str
     tz: str
     next: list[str]
-    status: Literal["active", "paused", "overdue", "failed"]
+    status: Literal["active", "waiting", "paused", "overdue", "failed"]
     reason: str = ""
     overlap: e.Overlap
     max_cost: float | None
@@ -70,7 +70,21 @@ def find(archive: Archive, name: str) -> tuple[str, e.Schedule, e.Definition]:
     return stream, schedule, schedule.definition
 
 
-def status_of(reader: Reader, stream: str, schedule: e.Schedule) -> ScheduleStatus:
+def _obstacle(archive: Archive, name: str, schedule: e.Schedule) -> str:
+    """Says what only the user can clear away, before the schedule does its work."""
+    it = schedule.definition
+    if it and it.webhook and not it.secret_variable and not webhook_secret(archive.home, name).exists():
+        return "Its webhook's secret is missing. Adding it again with --replace makes a new one."
+    for fired in schedule.running:
+        listed = not fired.batch and archive.reader.listing_row(fired.target)
+        if listed and (stopped := blocker(archive, fired.target)) and stopped.need != "wait":
+            keys = f" `segue schedule resume {name}` gives later firings theirs." * stopped.waits_for_own_keys
+            return f"Session {stopped.session}: {explain(stopped)[0]}{keys}"
+    return ""
+
+
+def status_of(archive: Archive, stream: str, schedule: e.Schedule) -> ScheduleStatus:
+    reader, obstacle = archive.reader, _obstacle(archive, stream.removeprefix(PREFIX), schedule)
     it, head, now = schedule.definition, reader.head(stream), time.time()
     assert it and head
     timing, first, paused = it.timing, schedule.next, schedule.paused
@@ -90,8 +104,10 @@ def status_of(reader: Reader, stream: str, schedule: e.Schedule) -> ScheduleStat
         if paused
         else "overdue"
         if first and first < now - 5
+        else "waiting"
+        if obstacle
         else "active",
-        reason=head.parked or failed,
+        reason=head.parked or failed or obstacle,
         overlap=it.overlap,
         max_cost=it.cap.max_cost,
         max_tokens=it.cap.max_tokens,
@@ -162,7 +178,7 @@ class ListSchedules(Request, access="read_all"):
         if (reader := connection.archive.open()) is None:
             return []
         with reader.snapshot():
-            found = [status_of(reader, *each) for each in schedules.defined(reader).items()]
+            found = [status_of(connection.archive, *each) for each in schedules.defined(reader).items()]
         if warning := unattended(connection):
             connection.tell(Notice(text=warning))
         return found
@@ -178,7 +194,7 @@ class ReadSchedule(Request, access="read_all"):
         stream, schedule, definition = find(archive, self.name)
         with archive.reader.snapshot():
             firings = history(archive, stream, definition.timing.zone, self.limit)
-            found = status_of(archive.reader, stream, schedule).model_copy(update={"firings": firings})
+            found = status_of(archive, stream, schedule).model_copy(update={"firings": firings})
         if warning := unattended(connection):
             connection.tell(Notice(text=warning))
         return found

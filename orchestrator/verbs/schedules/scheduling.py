@@ -11,6 +11,7 @@ from orchestrator.model.listing import is_session
 from orchestrator.model.team import Budget
 from orchestrator.schedule import events as e
 from orchestrator.session.events import Setup
+from orchestrator.system.home import webhook_secret
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.keys import for_agent, for_session
 from orchestrator.verbs.run import caps
@@ -36,7 +37,7 @@ class _ScheduleWrite(Write):
     name: str
 
     def status(self, connection: Connection) -> ScheduleStatus:
-        return status_of(connection.archive.reader, *find(connection.archive, self.name)[:2])
+        return status_of(connection.archive, *find(connection.archive, self.name)[:2])
 
 
 def _require_person(connection: Connection) -> None:
@@ -194,6 +195,9 @@ class RemoveSchedule(_ScheduleWrite):
 
     def handle(self, connection: Connection) -> None:
         stream = stream_of(self.name) if connection.repeated else find(connection.archive, self.name)[0]
+        if waiting := connection.archive.reader.count_commands(stream, "fire"):
+            dropped = f"Webhook requests that were waiting, and now will not run: {waiting:,}."
+            connection.tell(Notice(text=f"{dropped} Their sender can deliver them again to a new schedule."))
         connection.apply([envelope(e.COMMANDS, stream, e.Removed())])
         if not connection.repeated:
-            webhooks.secret_file(connection.home, stream.removeprefix(PREFIX)).unlink(missing_ok=True)
+            webhook_secret(connection.home, stream.removeprefix(PREFIX)).unlink(missing_ok=True)

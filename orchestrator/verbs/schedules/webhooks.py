@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import logging
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ from orchestrator.model.text import as_data, one_line, utf8
 from orchestrator.queries.archive import key_hash
 from orchestrator.schedule import events as e
 from orchestrator.system.engine_files import write_private
+from orchestrator.system.home import webhook_secret
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.inputs import storable_text, user_text
 from orchestrator.verbs.schedules.schedule_status import find
@@ -26,14 +28,9 @@ MAX_BYTES = 1_000_000
 MAX_QUEUED = 100
 
 
-def secret_file(home: Path, name: str) -> Path:
-    """A secret is a key, so it is never in the log."""
-    return home / "webhook-secrets" / name
-
-
 def make_secret(home: Path, name: str) -> str:
     """Returns the one that there is, so that replacing a schedule breaks no sender."""
-    if not (file := secret_file(home, name)).exists():
+    if not (file := webhook_secret(home, name)).exists():
         file.parent.mkdir(mode=0o700, exist_ok=True)
         write_private(file, b"whsec_" + base64.b64encode(secrets.token_bytes(33)))
     return file.read_text().strip()
@@ -71,31 +68,39 @@ class DeliverWebhook(Request, access="local"):
 
     def handle(self, connection: Connection) -> Delivered:
         id = None
-        with suppress(BadInput, FileNotFoundError):
+        with suppress(BadInput):
             stream, schedule, it = find(connection.archive, self.name)
-            file = secret_file(connection.home, stream.removeprefix(PREFIX))
-            secret = (
-                connection.env.get(it.secret_variable, "") if it.secret_variable else file.read_text()
-            ).strip()
-            id = delivery_id(secret, self.headers, self.body) if it.webhook and secret else None
-        if id is None:
+            if secret := it.webhook and _secret(connection, stream.removeprefix(PREFIX), it):
+                id = delivery_id(secret, self.headers, self.body)
+        if id is None or not secret:
             raise Unsigned("There is no such webhook, or the signature is missing, wrong or too old.")
         if (kind := one_line(self.headers.get("x-github-event", ""), 60)) == "ping":
             return Delivered(outcome="ping")
-        text = f"X-GitHub-Event: {kind}\n" * bool(kind) + self.body.decode(errors="replace")
-        text = _storable(connection, it, text).replace(secret, "[secret]") if text.strip() else ""
-        data = Message(origin="notice", text=f"The request that came to the webhook. {as_data(text)}")
-        order = e.COMMANDS.envelope(key_hash(stream, id), stream, e.Fire(data=data))
-        if connection.was_posted(order):
+        key, reader = key_hash(stream, id), connection.archive.reader
+        while "error" in (reader.outcome(key) or ()):  # It was dropped with its schedule, so it never ran.
+            key = key_hash(key, "again")
+        if connection.was_posted(e.COMMANDS.envelope(key, stream, e.Fire())):
             return Delivered(outcome="repeated")
         if schedule.paused:
             raise BadInput("The schedule is paused.", "Send this again once it is resumed.", code="conflict")
-        if connection.archive.reader.count_commands(stream, "fire") >= MAX_QUEUED:
+        if reader.count_commands(stream, "fire") >= MAX_QUEUED:
             raise SegueError(
                 f"{MAX_QUEUED} requests wait already.", "Send this again later.", code="unavailable"
             )
-        connection.post([order], fallback_env=connection.env)
+        text = f"X-GitHub-Event: {kind}\n" * bool(kind) + self.body.decode(errors="replace")
+        text = _storable(connection, it, text).replace(secret, "[secret]") if text.strip() else ""
+        data = Message(origin="notice", text=f"The request that came to the webhook. {as_data(text)}")
+        connection.post([e.COMMANDS.envelope(key, stream, e.Fire(data=data))], fallback_env=connection.env)
         return Delivered(outcome="accepted")
+
+
+def _secret(connection: Connection, name: str, definition: e.Definition) -> str:
+    file, variable = webhook_secret(connection.home, name), definition.secret_variable
+    secret = connection.env.get(variable, "") if variable else file.read_text() if file.exists() else ""
+    if not secret.strip():
+        problem = f"this server has no {variable}" if variable else f"there is no {file}"
+        logging.getLogger("segue").warning("A request to the webhook %s was refused: %s.", name, problem)
+    return secret.strip()
 
 
 def _storable(connection: Connection, definition: e.Definition, text: str) -> str:
