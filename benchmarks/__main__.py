@@ -13,6 +13,7 @@ from benchmarks import (
     compaction,
     concurrency,
     crowds,
+    experiments,
     finding,
     library,
     page,
@@ -47,6 +48,8 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "retention": reports.retention,
     "rules": reports.rules,
     "gauge": reports.gauge,
+    "comparisons": experiments.comparisons,
+    "bisections": experiments.bisections,
     "replay": reports.replay,
     "opening": reports.opening,
     "search": reports.search,
@@ -58,7 +61,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "deploy-postgres": reports.deploy_postgres,
 }
 ONLY_BY_NAME = (
-    *("thousands", "concurrency", "search", "finding", "import", "postgres", "sleeping"),
+    *("thousands", "concurrency", "search", "finding", "import", "postgres", "sleeping", "bisections"),
     *("chaos", "failover", "deploy", "deploy-postgres"),
 )
 """Each takes minutes, or needs a server."""

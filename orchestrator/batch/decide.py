@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, assert_never
 
 from eventstore.records import Commit
-from orchestrator.batch import definition
+from orchestrator.batch import definition, trials
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch
 from orchestrator.model.errors import BadInput, Remedy
@@ -44,6 +44,8 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
                 yield e.TaskEnded(session=session, outcome="interrupted", reason=command.reason, stopped=True)
         case SetCap():
             yield CapChanged(pot=batch.pot, budget=batch.cap.changed(command.budget))
+        case e.Scored():
+            yield command
         case _:
             assert_never(command)
     assert batch.settings
@@ -56,7 +58,7 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
         yield e.TaskStarted(id=next(iter(batch.queue)), session=session)
     if batch.awaited and not (batch.queue or batch.running):
         yield e.Drained(seq=batch.awaited)
-    elif was_busy and not (batch.owner or batch.queue or batch.running):
+    elif was_busy and not (batch.owner or batch.queue or batch.running or batch.settings.rounds):
         done = sum(batch.stage(name) == "done" for name in batch.jobs)
         yield e.Finished(done=done, failed=len(batch.jobs) - done)
 
@@ -158,6 +160,12 @@ def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
             "batch": batch.id,
             "pots": common.pots if batch.owner else common.pots | {batch.pot: batch.cap},
         }
+        if task.trial:
+            first = trials.first_commands(batch.settings, common.model_copy(update=own), task, event.session)
+            commit.envelopes += [
+                COMMANDS.envelope(f"{name}:{n}", event.session, it) for n, it in enumerate(first)
+            ]
+            return
         message = Message(origin="parent" if batch.owner else "user", text=task.prompt)
         start = Start(
             setup=common.model_copy(update=own),

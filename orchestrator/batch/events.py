@@ -3,9 +3,12 @@
 from typing import Literal
 
 from orchestrator.model.binding import Binding
+from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.firing import Firing
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import TurnOutcome
+from orchestrator.model.team import Team
+from orchestrator.model.trial import Trial
 from orchestrator.session.commands import Interrupt, Report, SetCap
 from orchestrator.session.events import CapChanged, Setup
 
@@ -18,6 +21,23 @@ class Task(Record):
     cwd: str | None = None
     check: str | None = None
     timeout: float | None = None
+    expected: str | None = None
+    rubric: str | None = None
+    variant: str = ""
+    """The key of its agent in `Configured.variants`."""
+    trial: Trial | None = None
+    """With a `source`, the prompt is only shown."""
+    labels: dict[str, str] = {}
+
+
+class Variant(Record):
+    """One of the agents that an experiment compares."""
+
+    team: Team
+    agent: str
+    sandbox: bool
+    fingerprint: Fingerprint | None = None
+    binding: Binding | None = None
 
 
 class Configured(Record):
@@ -29,6 +49,10 @@ class Configured(Record):
     binding: Binding | None = None
     traceparent: str | None = None
     firing: Firing | None = None
+    variants: dict[str, Variant] = {}
+    """With these, the tasks are trials, and the setup's directory is that of all scratch folders."""
+    rounds: bool = False
+    """More tasks may follow the last, so its end is no news."""
 
 
 class TasksQueued(Record):
@@ -89,6 +113,18 @@ class TaskSetAside(Record):
     """It has its answer, and counts again."""
 
 
+class Score(Record):
+    session: str
+    grader: str
+    """A name, then a digest of all that the grader depends on."""
+    value: float
+    note: str = ""
+
+
+class Scored(Record):
+    scores: tuple[Score, ...]
+
+
 class SetAside(Record):
     session: str
     back: bool = False
@@ -122,7 +158,8 @@ Event = (
     | Awaited
     | Drained
     | Finished
+    | Scored
 )
-Command = Submit | Report | SetAside | SetCap | Interrupt
+Command = Submit | Report | SetAside | SetCap | Interrupt | Scored
 EVENTS = Catalogue[Event](Event, batch_configured=Configured, batch_finished=Finished)
 COMMANDS = Catalogue[Command](Command)

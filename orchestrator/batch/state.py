@@ -40,6 +40,8 @@ class Batch:
     aside: set[str] = field(default_factory=set)
     """The running sessions that gave up their slots."""
     awaited: int | None = None
+    scores: dict[tuple[str, str], e.Score] = field(default_factory=dict)
+    """By session and grader."""
 
     @property
     def owner(self) -> str | None:
@@ -89,6 +91,8 @@ def evolve(batch: Batch, event: e.Event) -> None:
             batch.awaited = event.seq
         case e.Drained():
             batch.awaited = None
+        case e.Scored():
+            batch.scores |= {(it.session, it.grader): it for it in event.scores}
         case e.Finished():
             pass
         case e.Configured():

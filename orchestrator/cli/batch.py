@@ -1,11 +1,7 @@
 """The `segue batch` command runs a file of tasks, shows their progress and prints a summary."""
 
 import hashlib
-import math
 import re
-import shutil
-import sys
-import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -15,42 +11,14 @@ import msgpack
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import Cell, note, report, say, say_json, status_cell, table, write
+from orchestrator.cli.output import Cell, note, report, say, say_json, status_cell, table
+from orchestrator.cli.ticker import Ticker
 from orchestrator.client import verbs
-from orchestrator.display.batches import bar, tally
+from orchestrator.display.batches import tally
 from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import parsed
 from orchestrator.model.text import one_line, usd
-
-
-class _Ticker:
-    """Shows progress: one line that is redrawn on a terminal, or a line every few seconds in a log."""
-
-    def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._line, self._drawn, self._at = "", 0, -math.inf
-
-    def __call__(self, progress: "verbs.batch_status.BatchProgress") -> None:
-        for name, ended in progress.ended:
-            if ended.outcome != "done":
-                self.clear()
-                note(f"{name} failed: {one_line(ended.reason, 200)}", "red")
-        line = (bar if self._terminal else tally)(progress.stages, progress.spent)
-        if self._terminal:
-            if line != self._line or not self._drawn:
-                self.clear()
-                self._line, shown = line, line[: shutil.get_terminal_size().columns - 1]
-                write(shown, "dim", sys.stderr, end="")
-                self._drawn = len(shown)
-        elif line != self._line and time.monotonic() - self._at >= 5:
-            self._line, self._at = line, time.monotonic()
-            note(line)
-
-    def clear(self) -> None:
-        if self._drawn:
-            write("", "", sys.stderr, end="\r" + " " * self._drawn + "\r")
-            self._drawn = 0
 
 
 def batch(
@@ -155,7 +123,7 @@ def batch(
     )
     if patches:
         patches.mkdir(parents=True, exist_ok=True)
-    ticker, files = _Ticker(), dict[str, str]()
+    ticker, files = Ticker(), dict[str, str]()
 
     def observe(update: "verbs.verb.Update") -> None:
         if isinstance(update, verbs.batch_status.BatchProgress):

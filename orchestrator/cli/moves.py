@@ -22,10 +22,20 @@ def fork(
     worktree: Annotated[
         bool, typer.Option("--worktree", help="Give it its own worktree, with the files as they were then.")
     ] = False,
+    agent_file: Annotated[Path | None, o.agent_option("Give it this agent in place of its own.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="REF", help="Give its agent this model.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the turn that was open there, and add no message.")
+    ] = False,
     as_json: o.JsonFlag = False,
 ) -> None:
     """Copy a session, as it is now or at an earlier event, and print the new id."""
-    copy = o.call(verbs.forks.Fork(session=session, at=at, title=title, worktree=worktree))
+    team = o.read_team(agent_file) if agent_file else None
+    copy = o.call(
+        verbs.forks.Fork(
+            session=session, at=at, title=title, worktree=worktree, team=team, model=model, resume=resume
+        )
+    )
     cwd = o.call(verbs.listing.FindSession(session=copy)).cwd
     if as_json:
         say_json({"session": copy, "cwd": cwd})
@@ -33,6 +43,8 @@ def fork(
     say(copy)
     if worktree:
         note(f"It works in {cwd}")
+    if resume:
+        note(f"It is running. `segue wait {copy}` follows it.")
 
 
 def merge(

@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.client import verbs
 from orchestrator.client.base import File, log
 from orchestrator.client.editing import EditMethods
+from orchestrator.client.experiments import ExperimentMethods
 from orchestrator.client.reading import ReadMethods
 from orchestrator.client.scheduling import ScheduleMethods
 from orchestrator.client.streaming import StreamMethods
@@ -23,7 +24,7 @@ class PurgedSessions(list[str]):
     """The matches that stay, each with the reason."""
 
 
-class Client(StreamMethods, ReadMethods, EditMethods, ScheduleMethods):
+class Client(StreamMethods, ReadMethods, EditMethods, ScheduleMethods, ExperimentMethods):
     """Drives the same engine and sessions as the `segue` command. Threads may share one.
 
     `session` is an id, the `id` that you gave `run`, a unique id prefix or a title. A turn that fails or

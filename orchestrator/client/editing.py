@@ -59,9 +59,18 @@ class EditMethods(ClientBase):
         title: str | None = None,
         tab: bool = False,
         id: str | None = None,
+        agent: File | None = None,
+        model: str | None = None,
+        resume: bool = False,
     ) -> str:
-        """Returns a new session with the context after event `at`, or at the latest safe point."""
-        copy = self._call(Fork(id=id, session=session, at=at, title=title, tab=tab))
+        """Returns a new session with the context after event `at`, or at the latest safe point.
+
+        `agent` is another agent file for it. With `resume` it goes on with the turn that was open there.
+        """
+        team = team_of(agent, self._transport) if agent else None
+        copy = self._call(
+            Fork(id=id, session=session, at=at, title=title, tab=tab, team=team, model=model, resume=resume)
+        )
         self._tools.bindings.share(self._call(FindSession(session=session)).session, copy)
         return copy
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from orchestrator.verbs.agents import mcp_logins, served
     from orchestrator.verbs.context import compaction, forks, moves, usage
+    from orchestrator.verbs.experiments import bisecting, evaluating, grading, options, reports, what_if
     from orchestrator.verbs.files import (
         changes,
         landing,
@@ -61,6 +62,7 @@ else:  # A type checker would accept any misspelt name if it saw this.
             ".admin",
             ".agents",
             ".context",
+            ".experiments",
             ".files",
             ".read",
             ".run",

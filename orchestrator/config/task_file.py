@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.batch.events import Task
 from orchestrator.config import task_table
-from orchestrator.config.task_table import TableRow, key_problem
+from orchestrator.config.task_table import KEYS, TableRow, key_problem
 from orchestrator.config.text_files import decode_text, read_bytes
 from orchestrator.model.durations import duration_seconds
 from orchestrator.model.errors import BadInput
@@ -22,6 +22,8 @@ MAX_TASKS = 100_000
 MAX_ID = 200
 MAX_FIELD = 8_000_000
 _PROBLEMS_SHOWN = 10
+_GRADERS = ("expected", "rubric")
+_LIKE_A_GRADER = re.compile(r"expect|rubri|(answer|target|criteria|ideal)$")
 # Objects become tuples of pairs, which keeps a key that is given twice. Numbers stay as they are written.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str)
 _NEXT = re.compile(r"\s*[\[,]\s*")
@@ -32,18 +34,19 @@ class TaskLine(NamedTuple):
     task: Task
 
 
-def read(path: Path) -> list[TaskLine]:
-    return parse(str(path), read_bytes(path, MAX_BYTES))
+def read(path: Path, graded: bool = False) -> list[TaskLine]:
+    """With `graded`, a task may also have `expected` and `rubric`."""
+    return parse(str(path), read_bytes(path, MAX_BYTES), graded)
 
 
-def parse(name: str, data: bytes) -> list[TaskLine]:
+def parse(name: str, data: bytes, graded: bool = False) -> list[TaskLine]:
     """Returns every task, or raises BadInput that names the bad lines. The extension gives the format."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is over {MAX_BYTES // 10**6} MB. Split it into several batches.")
-    return _validated(name, _rows(name, data))
+    return _validated(name, _rows(name, data), graded)
 
 
-def from_mappings(name: str, rows: Iterable[Mapping[str, object]]) -> list[TaskLine]:
+def from_mappings(name: str, rows: Iterable[Mapping[str, object]], graded: bool = False) -> list[TaskLine]:
     """Like `parse`, for tasks that a program gives. A number or a path counts as its text."""
 
     def pairs(row: Mapping[str, object]) -> Sequence[tuple[str, object]] | str:
@@ -54,15 +57,15 @@ def from_mappings(name: str, rows: Iterable[Mapping[str, object]]) -> list[TaskL
             for key, it in row.items()
         ]
 
-    return _validated(name, enumerate(map(pairs, rows), 1))
+    return _validated(name, enumerate(map(pairs, rows), 1), graded)
 
 
-def _validated(name: str, rows: Iterable[TableRow]) -> list[TaskLine]:
+def _validated(name: str, rows: Iterable[TableRow], graded: bool) -> list[TaskLine]:
     lines: dict[str, TaskLine] = {}
     problems: list[tuple[int, str]] = []
     for number, row in rows:
         try:
-            task = _task(row)
+            task = _task(row, graded)
             if task.id in lines:
                 raise BadInput(f"the id `{task.id}` is already on line {lines[task.id].number}.")
             lines[task.id] = TaskLine(number, task)
@@ -148,16 +151,22 @@ def _json_rows(text: io.StringIO) -> Iterator[TableRow]:
             yield number, found if isinstance(found, tuple) else f"this is not an object. {shape}"
 
 
-def _task(row: Sequence[tuple[str, object]] | str) -> Task:
+def _task(row: Sequence[tuple[str, object]] | str, graded: bool) -> Task:
     if isinstance(row, str):
         raise BadInput(row)
     keys = [key.strip().lower() for key, _ in row]
     if problem := key_problem(keys):
         raise BadInput(problem)
-    given: dict[str, str] = {}
+    for key in keys if graded else ():
+        if key not in _GRADERS and keys.count(key) == 1 and _LIKE_A_GRADER.match(key):
+            raise BadInput(f"`{visible(key[:40])}` grades nothing. Name it `expected`, `rubric` or `notes`.")
+        if key in _GRADERS and keys.count(key) > 1:
+            raise BadInput(f"`{key}` is given twice.")
+    given: dict[str, Any] = {}
     for key, (_, value) in zip(keys, row, strict=True):
-        if value is None or key not in Task.model_fields:
+        if value is None or not (key in KEYS or (graded and key in _GRADERS)):
             continue
+        value = str(value).lower() if key == "expected" and isinstance(value, bool) else value
         if not isinstance(value, str):
             raise BadInput(f"`{key}` must be {'a number or text' if key in ('id', 'timeout') else 'text'}.")
         if len(value) > (most := MAX_ID if key == "id" else MAX_FIELD):
@@ -177,10 +186,11 @@ def _task(row: Sequence[tuple[str, object]] | str) -> Task:
 
 def given(
     tasks: str | os.PathLike[str] | Mapping[str, str] | Iterable[Mapping[str, object]],
+    graded: bool = False,
 ) -> tuple[Path, Sequence[TaskLine]]:
     """Reads a program's tasks: a file, prompts by id, or a file's lines. It also names them, for messages."""
     if isinstance(tasks, str | os.PathLike):
-        return Path(tasks), read(Path(tasks))
+        return Path(tasks), read(Path(tasks), graded)
     if isinstance(tasks, Mapping):
         tasks = [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]
-    return Path("tasks"), from_mappings("tasks", tasks)
+    return Path("tasks"), from_mappings("tasks", tasks, graded)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from itertools import islice
 
-from orchestrator.batch.events import Task
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
@@ -18,7 +17,7 @@ TableRow = tuple[int, Sequence[tuple[str, object]] | str]
 MAX_EXPANDED = 200_000_000
 _MOST_ROWS, _MOST_COLUMNS = 200_000, 200
 _TITLE_ROWS = 20
-_KEYS = tuple(Task.model_fields)
+KEYS = ("id", "prompt", "cwd", "check", "timeout")
 # A column with one of these names is probably a misnamed setting, so it is refused and not ignored.
 _MISNAMED = (
     *("command", "cmd", "test", "verify", "time_limit"),
@@ -33,14 +32,14 @@ _PROSE = re.compile(
 
 def key_problem(keys: Sequence[str]) -> str | None:
     for n, key in enumerate(keys):
-        if key in _KEYS and key in keys[:n]:
+        if key in KEYS and key in keys[:n]:
             return f"`{key}` is given twice."
         plain = re.sub(r"[\s-]+", "_", key[:60])
-        near = get_close_matches(plain, _KEYS, cutoff=0.66) or any(
-            word in _KEYS[2:] for word in plain.split("_")
+        near = get_close_matches(plain, KEYS, cutoff=0.66) or any(
+            word in KEYS[2:] for word in plain.split("_")
         )
-        if key not in _KEYS and (near or plain in _MISNAMED):
-            return f"`{one_line(key, 40)}` is not one of: {', '.join(_KEYS)}. Name a column of notes `notes`."
+        if key not in KEYS and (near or plain in _MISNAMED):
+            return f"`{one_line(key, 40)}` is not one of: {', '.join(KEYS)}. Name a column of notes `notes`."
     return None
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.files.checkpoints import CACHE, latest
-from orchestrator.files.repository import Kept, Repository, repositories
+from orchestrator.files.repository import TRIAL, Kept, Repository, repositories
 
 _EVERY_SECONDS = 3600
 
@@ -29,7 +29,7 @@ def due(checkpoints: Path) -> bool:
 
 
 def prune(checkpoints: Path, days: float, most_bytes: int) -> None:
-    """Deletes by age and then by size. A session's latest turn is never deleted for size."""
+    """Deletes by age and then by size. Only a trial's latest turn is ever deleted for size, and first."""
     oldest = time.time() - days * 86400
     for repository in repositories(checkpoints):
         _drop(repository, lambda kept: kept.since < oldest)
@@ -37,6 +37,7 @@ def prune(checkpoints: Path, days: float, most_bytes: int) -> None:
         everything = [kept for each in repositories(checkpoints) for kept in each.kept()]
         latest_turns = dict(sorted(kept.owner for kept in everything))
         earlier = [kept for kept in everything if kept.owner.turn < latest_turns[kept.owner.session]]
+        earlier = [kept for kept in everything if kept.owner.turn == TRIAL] or earlier
         if not earlier:
             return
         earlier.sort(key=lambda kept: kept.since)

@@ -46,6 +46,10 @@ _ENV = {
 }
 
 
+TRIAL = 2**40
+"""In place of a turn, it marks a trial's checkpoints, which are the first to be pruned."""
+
+
 class Pruned(SegueError):
     """A checkpoint's content has been deleted, or is on another machine."""
 

@@ -91,8 +91,11 @@ def sources(origin: str) -> list[Path]:
 def environment(env: Mapping[str, str], origin: str, cwd: str) -> dict[str, str]:
     """Returns the variables that must differ in a worktree, since they lead into the project itself."""
     top, own = git_root(Path(origin)), git_root(Path(cwd))
-    if not (top and own):
-        return {}
+    return relocated(env, top, own) if top and own else {}
+
+
+def relocated(env: Mapping[str, str], top: Path, own: Path) -> dict[str, str]:
+    """Returns the variables that lead into the project `top`, changed to lead into its copy `own`."""
 
     def moved(path: str) -> str:
         if not (os.path.isabs(path) and (real := Path(os.path.realpath(path))).is_relative_to(top)):

@@ -1,5 +1,6 @@
 """Defines the record of how files changed between two checkpoints."""
 
+import re
 import stat
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -11,6 +12,10 @@ REF = 0o160000
 
 Omission = Literal["", "large", "unreadable", "dependencies", "cache"]
 REBUILT = ("dependencies", "cache")
+TEST_FILE = re.compile(
+    r"(?i:(?:^|/)(?:tests?|__tests__|specs?)/|(?:^|/)(?:test_[^/]*|conftest|tests?)\.\w+$|[._](?:test|spec)\.\w+$)"
+    r"|[a-z0-9]Tests?\.\w+$"
+)
 
 
 class Version(NamedTuple):

@@ -96,12 +96,17 @@ def _forget_titles(writer: Writer, sessions: Collection[str]) -> None:
 def _forget_tasks(writer: Writer, batch: str, sessions: Collection[str]) -> None:
     """Blanks the prompts that started these sessions, and withdrawn ones. A later attempt has its own."""
     records = _records(writer, batch)
-    queued: dict[str, list[dict[str, str]]] = {}
-    forgotten: list[dict[str, str]] = []
+    queued: dict[str, list[dict[str, Any]]] = {}
+    forgotten: list[dict[str, Any]] = []
     for stored, fields in records:
         if stored.type == "tasks_queued":
             for task in fields["tasks"]:
                 queued.setdefault(task["id"], []).append(task)
+                forgotten += [task] if (task.get("trial") or {}).get("source") in sessions else ()
+        elif stored.type == "scored":
+            for score in fields["scores"]:
+                if score["session"] in sessions:
+                    score.pop("note", None)
         elif stored.type == "task_started":
             tasks = queued.pop(fields["id"], [])
             forgotten += tasks if fields["session"] in sessions else ()
@@ -112,7 +117,10 @@ def _forget_tasks(writer: Writer, batch: str, sessions: Collection[str]) -> None
             fields.pop("patch", None)
     for task in forgotten:
         task["prompt"] = ""
-        task.pop("check", None)
+        for key in ("check", "expected", "rubric", "labels"):
+            task.pop(key, None)
+        for key in ("later", "change", "answers"):
+            (task.get("trial") or {}).pop(key, None)
     _write_back(writer, batch, records)
 
 

@@ -81,6 +81,8 @@ def marker(event: e.Event) -> Marker | None:
             | e.WorkSetAside()
             | e.LandingPlanned()
             | e.TurnResumed()
+            | e.TurnContinued()
+            | e.TrialCut()
             | e.TurnClosing()
         ):
             return None
@@ -112,6 +114,9 @@ def marker(event: e.Event) -> Marker | None:
             return Marker("landing", f"{_LANDINGS[event.outcome]} {event.reason}".strip())
         case e.ContextAdopted():
             return Marker(event.move, f"{_MOVED[event.move]} from {event.source} at event {event.at}.")
+        case e.ContextChanged(change=change):
+            events = ", ".join(map(str, sorted({*dict(change.results), *change.without, *change.restored})))
+            return Marker("trial", f"This trial changes what came of event {events} of {event.source}.")
         case e.ChildStarted():
             return Marker("sub-agent", f"Started {event.called} as session {event.child}.")
         case e.SessionChanged() if event.agent:

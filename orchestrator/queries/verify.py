@@ -99,6 +99,10 @@ class _Verifier:
                 self._blob(name)
         if isinstance(event, e.ContextAdopted):
             self._refer(state.id, event.source, event.at)
+        elif isinstance(event, e.ContextChanged):
+            for seq in event.change.restored:
+                self._refer(state.id, event.source, seq - 1)
+                self._refer(state.id, event.source, seq)
 
     def _refer(self, session: str, source: str, at: int) -> None:
         if self._reader.sources(session).get(source, 0) < at:

@@ -167,7 +167,7 @@ class _TextTracker:
         self._holders = {ref: source for ref, (source, _) in now.items()}
 
     def _way_in(self, event: e.Event, ref: Ref) -> What:
-        if isinstance(event, e.RewriteUndone | e.Rewound):
+        if isinstance(event, e.RewriteUndone | e.Rewound | e.ContextChanged):
             return "restored"
         if ref == f"{self._state.id}:{self._state.seq}":
             # A summariser can also write what nobody said before.

@@ -13,6 +13,7 @@ from orchestrator.files import env_history, shared_dependencies
 from orchestrator.files.overwritten import Sweeper
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
+from orchestrator.files.trial_copy import TrialCopy
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolResult
@@ -28,6 +29,7 @@ from orchestrator.runtime.map_results import map_results
 from orchestrator.runtime.network_approval import SandboxedCommand
 from orchestrator.runtime.provider import LiveProvider
 from orchestrator.runtime.request_bodies import RequestBodies
+from orchestrator.runtime.trial_tools import TrialToolbox
 from orchestrator.session.approvals import may_reach
 from orchestrator.session.events import Event, NoteWritten
 from orchestrator.session.fold import decode
@@ -124,12 +126,23 @@ class ActiveSession:
             if state.in_worktree
             else {}
         )
+        if (trial := state.setup.trial) and not state.in_worktree:
+            own = shared_dependencies.relocated(self.env, Path(trial.files.origin), Path(trial.copy_path))
         return {**self.env, **own, MARK: state.id}
+
+    @property
+    def trial_copy(self) -> TrialCopy | None:
+        """A trial's sub-agents work in its copy, which only the trial itself makes and puts away."""
+        trial = self.state.setup.trial
+        return TrialCopy(trial, checkpoints(self.home)) if trial else None
 
     @property
     def keys(self) -> Keys:
         state, held = self.state, self._keys
-        team, folders = state.setup.team, (state.setup.cwd, state.came_from)
+        team, folders = (
+            state.setup.team,
+            (state.setup.cwd, trial.files.origin if (trial := state.setup.trial) else state.came_from),
+        )
         if not (
             held and held[0] is team and (held[1] is self.env or held[1] == self.env) and held[2] == folders
         ):
@@ -215,6 +228,8 @@ class ActiveSession:
             await sandbox.open()
             self.sandbox = sandbox
         place = replace(self.place, sandbox=sandbox, token=await self._run_token())
+        if trial := self.state.setup.trial:
+            return TrialToolbox(self.journal, place, trial)
         return Toolbox(self.state.agent, place, self.state.rules, self.state.yolo)
 
     def _new_sandbox(self) -> Confinement | None:
@@ -222,7 +237,9 @@ class ActiveSession:
             return None
         place, limits = self.place, (team.network_allowlist, team.writable_paths)
         shared = shared_dependencies.sources(self.state.came_from) if self.state.in_worktree else []
-        return Confinement(place.cwd, place.scratch / "tmp", self.home, self.env, *limits, shared)
+        shown, hidden = copy.sight() if (copy := self.trial_copy) else ([], [])
+        private = place.scratch / "tmp"
+        return Confinement(place.cwd, private, self.home, self.env, *limits, [*shared, *shown], hidden)
 
     async def remove_temporary_files(self) -> None:
         if self.sandbox:
@@ -273,6 +290,7 @@ class ActiveSession:
 
     def seen(self, path: str) -> str | None:
         """Returns a file's digest as the agent last saw it. The history has it, so forks and rewinds do."""
+        path = trial.in_origin(path) if (trial := self.state.setup.trial) else path
         for entry in reversed(self.state.history):
             for known, digest in entry.item.seen if isinstance(entry.item, ToolResult) else ():
                 if known == path:

@@ -18,6 +18,7 @@ from orchestrator.runtime.live_output import LiveOutput
 from orchestrator.runtime.network_approval import SandboxedCommand
 from orchestrator.runtime.python_tools import ask_for_tool, call_program
 from orchestrator.runtime.remote_tools import remote_runner
+from orchestrator.runtime.trial_tools import TrialToolbox, needs_the_world
 from orchestrator.session import outcomes as o
 from orchestrator.session import team, upgrade
 from orchestrator.session.approvals import is_allowed
@@ -250,7 +251,9 @@ async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
         schema = json.loads(tool.parameters_json)
         # Models add fields that other orchestrators' versions of these tools take.
         arguments = checked({k: v for k, v in given.items() if k in schema["properties"]}, schema)
-        if call.name == "view_background_agent":
+        if isinstance(toolbox := await active.toolbox(), TrialToolbox) and needs_the_world(call, arguments):
+            active.report(o.ToolRan(call, await toolbox.recorded(call)))
+        elif call.name == "view_background_agent":
             child = team.known_child(active.state, arguments["task_id"])
             active.report(o.ToolRan(call, await _view(active, child)))
         else:

@@ -13,7 +13,7 @@ from orchestrator.files import planning, pruning, restoring
 from orchestrator.files.checkpoints import take
 from orchestrator.files.overwritten import EVERY_SECONDS, Sweeper
 from orchestrator.files.pulse import Pulse, changes_since
-from orchestrator.files.repository import Owner
+from orchestrator.files.repository import TRIAL, Owner
 from orchestrator.files.sandbox import caches
 from orchestrator.model.changes import files_in, unpacked
 from orchestrator.model.errors import SegueError
@@ -37,6 +37,8 @@ _FAILURES = (SegueError, OSError)
 
 def switched_off(active: ActiveSession) -> bool:
     """Unreadable settings leave checkpoints on."""
+    if (trial := active.state.setup.trial) and not trial.checkpoints:
+        return True
     with suppress(SegueError):
         return not load_settings(active.home).checkpoints
     return False
@@ -44,6 +46,8 @@ def switched_off(active: ActiveSession) -> bool:
 
 def _owner(active: ActiveSession) -> Owner:
     state = active.state
+    if state.setup.trial:
+        return Owner(state.id, TRIAL)
     return Owner(state.id, state.turn.began if state.turn else state.files.turn)
 
 

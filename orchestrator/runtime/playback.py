@@ -261,7 +261,9 @@ class _Log(Journal):
             changes["name"] = child.name
         elif given.sandbox and given.team and given.team.sandbox:  # It was the agent file that asked for it.
             changes["sandbox"] = None
-        return e.SessionStarted(setup=given.model_copy(update=changes | {"check": None, "timeout": None}))
+        return e.SessionStarted(
+            setup=given.model_copy(update=changes | {"check": None, "timeout": None, "trial": None})
+        )
 
 
 class _Session(ActiveSession):

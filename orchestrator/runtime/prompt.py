@@ -10,7 +10,7 @@ from orchestrator.files.sandbox import notices
 from orchestrator.model.credentials import redacted
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.tools import SANDBOX_NOTE, Offer
-from orchestrator.runtime import hooks, worktrees
+from orchestrator.runtime import hooks, trials, worktrees
 from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
@@ -32,6 +32,7 @@ async def step(active: ActiveSession) -> AfterCommit | None:
     state = active.state
     assert state.turn
     if state.prompting.stale or active.directory_missing or not state.turn.replies:
+        await trials.make_copy(active)
         await worktrees.restore(active)
         if lacks_directory(active):
             raise Blocked(
@@ -135,9 +136,10 @@ async def freeze(active: ActiveSession) -> None:
         """Redacts text in the same way as a tool's result."""
         return scrub(text if agent.redaction == "off" else redacted(text, thorough=agent.redaction == "all"))
 
+    known = setup.trial.in_origin if setup.trial else str
     texts = {
-        "system": scrub("\n\n".join(filter(None, map(str.strip, sections)))),
-        "files": tuple(PromptFile(path=file.path, text=clean(file.text)) for file in files),
+        "system": known(scrub("\n\n".join(filter(None, map(str.strip, sections))))),
+        "files": tuple(PromptFile(path=known(file.path), text=clean(file.text)) for file in files),
     }
     warnings = tuple(map(scrub, (*offer.warnings, *missing)))
     if (room := bare.facts.max_tokens) < facts.max_tokens:

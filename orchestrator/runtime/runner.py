@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.runtime import trials
 from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.calls import answer_calls
 from orchestrator.runtime.checkpoints import after_writing, rewind
@@ -118,6 +119,7 @@ class Runner:
         if (effect := "program" if from_program else pending(state)) is None:
             if state.turn is None:
                 await active.remove_temporary_files()
+                await trials.put_away(active)
             return False
         if effect in ("ask", "compact") and state.backoff > time.time():
             if not state.requests.ahead:

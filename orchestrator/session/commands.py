@@ -237,6 +237,15 @@ class Adopt(Record):
     foreign: bool = False
 
 
+class Continue(Record):
+    """Makes a fork go on from where `source` was after event `at`."""
+
+    source: str
+    at: int
+    fingerprint: Fingerprint | None = None
+    binding: Binding | None = None
+
+
 class Cut(Record):
     """A compaction or trim that happened in an imported transcript. It names items by their keys."""
 
@@ -286,6 +295,7 @@ Command = (
     | UpdateSession
     | SetCap
     | Adopt
+    | Continue
     | Import
     | Export
 )

@@ -8,12 +8,12 @@ from orchestrator.context.compaction import summarise
 from orchestrator.context.compaction.assemble import extractive
 from orchestrator.context.compaction.limits import ineligible
 from orchestrator.context.compaction.records import CannotShrink
-from orchestrator.context.gauge import measure, must_compact
+from orchestrator.context.gauge import measure, must_compact, with_sizes
 from orchestrator.context.trim import trim
 from orchestrator.context.view import Context
 from orchestrator.model.answers import ModelResponse
 from orchestrator.model.errors import BadInput, Remedy
-from orchestrator.session import background_compaction, external
+from orchestrator.session import background_compaction, external, trials
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Compact
@@ -46,8 +46,11 @@ def make_room(draft: Draft) -> None:
         _fit_hand_over(draft)
         return
     limits = {name: getattr(agent, name) for name in ("max_old_tool_call_tokens", "num_history_items")}
-    if rewrite := trim(draft.context(), **limits):
-        draft.record(e.ContextRewritten(rewrite=rewrite))
+    whole = draft.context()
+    if rewrite := trim(part := trials.trimmable(draft.state, whole), **limits):
+        draft.record(e.ContextRewritten(rewrite=rewrite if part is whole else with_sizes(whole, rewrite)))
+    if trials.keeps(draft.state):  # Nothing is compacted. The server says when the window is full.
+        return
     if not (agent.session_compaction and must_compact(draft.context())):
         background_compaction.consider(draft)
         return
@@ -79,7 +82,9 @@ def _fit_hand_over(draft: Draft) -> None:
 def overflowed(draft: Draft, message: str) -> None:
     state, turn = draft.state, draft.state.turn
     assert turn
-    if not state.agent.session_compaction:
+    if trials.keeps(state):
+        draft.record(e.TrialCut(reason="What the trial was to keep no longer fits the context window."))
+    elif not state.agent.session_compaction:
         reason = f"The context is too large ({message}), and session_compaction is off."
         close(draft, o.Ending("failed", reason, Remedy("compact", state.id)))
     elif turn.failures["overflow"] > MAX_OVERFLOWS or (turn.compacted and turn.stuck):

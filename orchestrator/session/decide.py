@@ -17,6 +17,7 @@ from orchestrator.session import (
     python_tools,
     rewinding,
     team,
+    trials,
     turn,
     upgrade,
     waits,
@@ -301,6 +302,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             draft.record(e.CapChanged(pot=command.pot, budget=command.budget))
         case c.Adopt():
             adopt(draft, command)
+        case c.Continue():
+            trials.go_on(draft, command)
         case c.Import():
             import_steps(draft, command)
         case c.Export():

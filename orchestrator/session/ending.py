@@ -1,5 +1,7 @@
 """This module decides when and how a turn ends, and reports the result to the parent session or batch."""
 
+import re
+
 from orchestrator.model.answers import Failure
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output
@@ -12,10 +14,16 @@ from orchestrator.session.output import MAX_TRIES, fits, wanted
 from orchestrator.session.results import answer
 from orchestrator.session.state import State
 from orchestrator.session.team import labelled
+from orchestrator.session.trials import begin_next_turn
 
 MAX_UNFINISHED = 5
 MAX_SAME_FAILURE = 10
 UNKNOWN = "Outcome unknown: {}. It may have taken effect, in whole or in part. Check before you run it again."
+_BY_THE_AGENT = re.compile(
+    r"^(Stopped at max_|Stopped: the same call|Timed out after|\d+ replies |The model |The reply was cut|"
+    r"The context is too large|[\d,]+ tokens do not fit|\S+ refused to go on|"
+    r"\S+ failed[^:]*: The reply was empty)"
+)
 
 
 def stalled(state: State) -> tuple[int, str]:
@@ -30,6 +38,8 @@ def ending(state: State) -> Ending | None:
     assert turn
     if closing := turn.closing:
         return Ending(closing.outcome, closing.reason, closing.remedy)
+    if turn.cut:
+        return Ending("failed", turn.cut)
     if turn.invalid_replies >= MAX_TRIES and turn.checked:
         return Ending("failed", f"{MAX_TRIES} replies did not fit the output schema. {turn.checked.problems}")
     match turn.final:
@@ -56,6 +66,11 @@ def ending(state: State) -> Ending | None:
     if turn.failures["unfinished"] >= MAX_UNFINISHED:
         return Ending("failed", f"{MAX_UNFINISHED} replies in a row were left unfinished. Raise max_tokens.")
     return None
+
+
+def is_own_doing(how: Ending | e.TurnEnded) -> bool:
+    """Whether the agent ended the turn so, well or badly, and not a provider, the machine or the user."""
+    return how.outcome == "done" or (how.outcome == "failed" and bool(_BY_THE_AGENT.search(how.reason)))
 
 
 def lose_requests(draft: Draft, message: str, *, background: bool = True) -> None:
@@ -122,6 +137,7 @@ def end(draft: Draft, how: Ending, patch: bytes = b"", work: Work | None = None)
     assert turn
     listener = state.setup.batch or (state.family.owes_report and state.setup.parent)
     parts = [state.conversation.reply, how.reason]
+    recoverable = bool(state.setup.trial) and not turn.cut and is_own_doing(how)
     if patch and not state.setup.batch:
         parts.append(f"Changes in its worktree, not yet in yours:\n{patch.decode(errors='replace')}")
     blob = draft.keep(patch) if patch else None
@@ -130,6 +146,10 @@ def end(draft: Draft, how: Ending, patch: bytes = b"", work: Work | None = None)
     draft.commit.envelopes += [firing_report(it.stream, it.number, how.outcome) for it in state.firings]
     ended = e.TurnEnded(**how._asdict(), typed=typed, completed=completed, agent=state.setup.agent)
     draft.record(ended.model_copy(update={"patch": blob, "work": work, "tries": turn.checks}))
+    if recoverable and begin_next_turn(draft, state.binding):
+        return
+    for child in state.family.unreported if state.setup.trial else ():
+        draft.post(child, Interrupt(reason="Its trial has ended."))
     if listener:
         report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
         told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)

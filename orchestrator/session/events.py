@@ -15,6 +15,7 @@ from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.statuses import Need, TurnOutcome
 from orchestrator.model.team import Budget, Choice, Permissions, Team
 from orchestrator.model.tools import Note, RunsIn
+from orchestrator.model.trial import Change, Trial
 from orchestrator.model.work import Work
 
 ChildLink = Literal["transfer", "background", "spawn"]
@@ -67,6 +68,7 @@ class Setup(Record):
     labels: dict[str, str] = {}
     quoted_title: bool = False
     """It has labels, and its title is the start of its prompt, which its user or a model wrote."""
+    trial: Trial | None = None
 
 
 class SessionStarted(Record):
@@ -122,6 +124,8 @@ class MessageAdded(Record):
     """The sender's span, as a W3C header."""
     firing: Firing | None = None
     """A schedule sent it. The cap holds until the turn ends or the next message comes."""
+    replayed: bool = False
+    """It is the next of the trial's `later` messages."""
 
 
 class MessageVetted(Record):
@@ -463,6 +467,27 @@ class ContextAdopted(Record):
     tokens_after: int = 0
 
 
+class ContextChanged(Record):
+    """A trial alters what it has just adopted from `source`."""
+
+    source: str
+    change: Change
+
+
+class TurnContinued(Record):
+    """A fork takes up the turn that was open in its source, with no new message."""
+
+    replies: int = 0
+    fingerprint: Fingerprint | None = None
+    binding: Binding | None = None
+
+
+class TrialCut(Record):
+    """The trial cannot go on as the real run would, so it is not graded."""
+
+    reason: str
+
+
 class ItemImported(Record):
     key: str
     item: Item
@@ -712,6 +737,9 @@ Event = (
     | ContextRewritten
     | RewriteUndone
     | ContextAdopted
+    | ContextChanged
+    | TurnContinued
+    | TrialCut
     | ItemImported
     | CostImported
     | ContextExported
@@ -740,7 +768,8 @@ def fingerprint_in(event: Event) -> Fingerprint | None:
     """Returns the fingerprint of the keys that the session runs with from this event on, if they change."""
     if isinstance(event, SessionStarted):
         return event.setup.fingerprint
-    return event.fingerprint if isinstance(event, MessageAdded | TurnResumed | CompactionStarted) else None
+    gives_keys = MessageAdded | TurnResumed | TurnContinued | CompactionStarted
+    return event.fingerprint if isinstance(event, gives_keys) else None
 
 
 def _add_leaves_sandbox(fields: dict[str, Any]) -> dict[str, Any]:

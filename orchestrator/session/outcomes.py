@@ -188,7 +188,8 @@ class WaitOver(NamedTuple):
 
 
 Observation = (
-    e.PromptFrozen
+    e.TrialCut
+    | e.PromptFrozen
     | e.RequestSent
     | e.CheckpointTaken
     | e.RewindFailed

@@ -129,6 +129,8 @@ class Turn:
     """Why automatic compaction could not help."""
     denied_hosts: dict[str, str] = field(default_factory=dict)
     """The hosts that the user denied, with the reasons."""
+    cut: str = ""
+    """Why a trial cannot go on."""
 
 
 @dataclass(slots=True)
@@ -319,6 +321,8 @@ class State:
     """Those that the open turn works for."""
     schedules: list[str] = field(default_factory=list)
     """The names of those that the agent made."""
+    replayed: int = 0
+    """How many of its trial's later messages it has had."""
 
     @property
     def view(self) -> list[Entry]:

@@ -103,6 +103,7 @@ def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree
         fingerprint=setup.fingerprint,
         labels=setup.labels,
         quoted_title=bool(setup.labels),
+        trial=setup.trial and setup.trial.for_children,
         tree=None if link == "spawn" else state.tree,
     )
 

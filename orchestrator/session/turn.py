@@ -4,7 +4,7 @@ from orchestrator.context import refusals
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, ModelResponse, Stop
 from orchestrator.model.items import Call, Reply, ToolResult
-from orchestrator.session import compaction
+from orchestrator.session import compaction, trials
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.draft import Draft
@@ -32,6 +32,8 @@ _LIMITS = {"max_tokens": "its limit on tokens", "max_turn_requests": "its limit 
 def ready(draft: Draft) -> None:
     state, prompting = draft.state, draft.state.prompting
     assert state.turn
+    while trials.steer(draft):
+        pass
     # A fallback model gets at least the step that it was chosen for, however short the cooldown.
     fresh = state.turn.failures or prompting.choice_seq > state.conversation.reply_seq
     if prompting.choice and not fresh and draft.facts.now - prompting.choice_since > state.agent.cooldown:

@@ -11,7 +11,7 @@ from orchestrator.config.expand import expand_prose
 from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolDef
-from orchestrator.model.team import AgentConfig
+from orchestrator.model.team import AgentConfig, Toolset
 from orchestrator.model.tools import Kit, Offer, Site, Tool
 from orchestrator.tools import deferred, workers
 from orchestrator.tools.definitions import with_secrets
@@ -51,6 +51,9 @@ class Inventory:
         """Redacts only the tool's own toolset's secrets, as one may also be a common word in files."""
         owners = [position for position, names in self._names.items() if name in names]
         return scrub(text, [secret for position in owners for secret in self._secrets.get(position, ())])
+
+    def toolset_of(self, name: str) -> Toolset | None:
+        return next((self._toolsets[at] for at, names in self._names.items() if name in names), None)
 
     def _index(self) -> None:
         self.tools = {tool.name: tool for tool in self._finder.tools}

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.docs.console import play
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file
@@ -21,10 +23,11 @@ def scripted(request):
 
 
 def steady(text):
-    """Ids are random, and sizes follow the tools' descriptions and the tokenizer."""
-    return re.sub(r"\b[0-9a-f]{12}\b|\b[0-9a-f]{6}(?=:)|\d+,\d{3}", "#", text.strip())
+    """Ids are random, times vary, and sizes and costs follow the tools' descriptions and the tokenizer."""
+    return re.sub(r"\b[0-9a-f]{12}\b|\b[0-9a-f]{6}(?=:)|\d+,\d{3}|\$0\.\d+|\d\.\d s", "#", text.strip())
 
 
+@pytest.mark.long
 def test_the_worked_example_goes_as_written(segue, tmp_path):
     (tmp_path / "NOTES.md").write_text("Deploys go out on Tuesdays.\nStaging's database is on port 6543.\n")
     for name in SERVICES:

@@ -30,13 +30,14 @@ STORED = {
         rewind_started=RewindStarted rewind_planned=RewindPlanned rewind_failed=RewindFailed rewound=Rewound
         map_started=MapStarted map_finished=MapFinished wait_started=WaitStarted wait_ended=WaitEnded
         signal_received=SignalReceived schedule_created=ScheduleCreated schedule_forgotten=ScheduleForgotten
+        context_changed=ContextChanged turn_continued=TurnContinued trial_cut=TrialCut
         check_ran=CheckRan work_merged=WorkMerged work_reviewed=WorkReviewed landing_started=LandingStarted
         work_set_aside=WorkSetAside landing_planned=LandingPlanned landing_ended=LandingEnded
         turn_paused=TurnPaused turn_resumed=TurnResumed turn_closing=TurnClosing turn_ended=TurnEnded
     """,
     commands.COMMANDS: """
         start=Start send=Send spawn=Spawn report=Report interrupt=Interrupt approve=Approve revoke=Revoke
-        rebind=Rebind upgrade=Upgrade delay=Delay signal=Signal wake=Wake
+        rebind=Rebind upgrade=Upgrade delay=Delay signal=Signal wake=Wake continue=Continue
         set_yolo=SetYolo withdraw=Withdraw take_call=Take return_call=Return resume=Resume compact=Compact
         undo=Undo rewind=Rewind pin=Pin unpin=Unpin change=UpdateSession set_cap=SetCap adopt=Adopt
         land=Land review=Review import_steps=Import export=Export
@@ -45,9 +46,10 @@ STORED = {
         batch_configured=Configured cap_changed=CapChanged tasks_queued=TasksQueued
         tasks_withdrawn=TasksWithdrawn task_started=TaskStarted task_set_aside=TaskSetAside
         task_ended=TaskEnded awaited=Awaited drained=Drained tasks_kept=TasksKept batch_finished=Finished
+        scored=Scored
     """,
     batch.COMMANDS: """
-        submit=Submit report=Report set_aside=SetAside set_cap=SetCap interrupt=Interrupt
+        submit=Submit report=Report set_aside=SetAside set_cap=SetCap interrupt=Interrupt scored=Scored
     """,
     schedule.EVENTS: """
         schedule_defined=Defined firing_planned=Planned firing_started=Fired firing_queued=Queued

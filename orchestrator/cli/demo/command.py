@@ -1,4 +1,4 @@
-"""The `segue demo` command runs an agent, compacts its sub-agent and replays both from the log."""
+"""The `segue demo` command runs an agent, compacts its sub-agent, replays both and debugs a failed run."""
 
 import os
 import secrets
@@ -19,15 +19,16 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 def demo(as_json: o.JsonFlag = False) -> None:
-    """Watch an agent read, delegate, get compacted and be replayed. It needs no key."""
+    """Watch an agent read, delegate, get compacted, be replayed and be debugged. It needs no key."""
+    from orchestrator.cli.demo import failure
     from orchestrator.cli.demo.script import DemoModel
     from orchestrator.transport.local import Local
 
-    tell, script = note if as_json else say, DemoModel()
+    tell, script, clerk = note if as_json else say, DemoModel(), failure.Clerk()
     tell(
         "The model in this demo is scripted. The engine, the tools, the files and the log are real.", "yellow"
     )
-    local = Local(env={**os.environ, "SEGUE_DEMO_URL": script.url})
+    local = Local(env={**os.environ, "SEGUE_DEMO_URL": script.url, "SEGUE_CLERK_URL": clerk.url})
     tell("\n1. Start the engine: a private Ray on this machine", "bold")
     local.call(verbs.engine.StartEngine())
     tell(
@@ -51,12 +52,15 @@ def demo(as_json: o.JsonFlag = False) -> None:
         f"All {len(rebuilt)} requests, {sum(map(len, rebuilt)):,} bytes, equal what the server received.",
         "green",
     )
+    tell("\n4. Another run fails. Find where it was lost, and prove a remedy", "bold")
+    failed = failure.show(local, tell)
     tell("\nLook around", "bold")
     for line in (
         "ls",
         f"context {child.session}",
         f"why {child.session} 'class Draft'",
         f"replay {child.session} --request 2",
+        f"why {failed} 6543",
         f"compact {child.session} --undo",
         "ui",
         "down",

@@ -32,10 +32,11 @@ def table(
     writable: Collection[Path],
     read_only: Collection[Path],
     readable: Collection[Path] = (),
+    withheld: Collection[Path] = (),
 ) -> dict[Path, PathAccess]:
     """Builds the table. `state` is Segue's own directory, and `read_only` narrows what is writable.
 
-    `readable` are shown although they are in a hidden folder.
+    `readable` are shown although they are in a hidden folder. `withheld` are hidden too.
     """
     temporary = {Path("/tmp"), Path(tempfile.gettempdir())}
     project = git.top if (git := git_folders.find(cwd)) and git.top != home_of(env) else cwd
@@ -50,6 +51,7 @@ def table(
     ]
     found: dict[Path, PathAccess] = {path.resolve(): "hidden" for path in hidden if os.path.exists(path)}
     found |= {path: "read" for path in readable if path not in found}
+    found |= {path: "hidden" for path in withheld if os.path.exists(path)}
     found |= {cwd: "write", **dict(_repository(cwd))}
     for folder in temporary:
         if folder.resolve().is_relative_to(cwd):

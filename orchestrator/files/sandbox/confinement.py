@@ -71,10 +71,11 @@ class Confinement:
         hosts: Sequence[str] = (),
         writable: Sequence[str] = (),
         readable: Sequence[Path] = (),
+        withheld: Sequence[Path] = (),
     ) -> None:
         """`private` is the session's own temporary directory, and `state` is Segue's."""
         self._cwd, self._private, self._state, self._env = cwd.resolve(), private.resolve(), state, env
-        self._scratch, self._readable = self._private.parent, readable
+        self._scratch, self._sight = self._private.parent, (readable, withheld)
         self.extra = [(self._cwd / expand_path(each, env, strict=True)).resolve() for each in writable]
         """Further paths that the user has made writable. No checkpoint has them."""
         self.gate = Gate(hosts)
@@ -141,7 +142,7 @@ class Confinement:
 
     def _table(self, *read_only: Path) -> dict[Path, PathAccess]:
         writable = [*self.extra, self._private, *self._caches.writable]
-        return table(self._cwd, self._state, self._env, writable, read_only, self._readable)
+        return table(self._cwd, self._state, self._env, writable, read_only, *self._sight)
 
     async def wrap(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path = Path("/"), job: bool = False

@@ -13,6 +13,7 @@ from orchestrator.session.evolve import (
     imports,
     prompting,
     requests,
+    trials,
     waits,
     work,
 )
@@ -44,6 +45,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.MessageAdded():
             conversation.append(state, event.message)
             prompting.keys_given(state, event)
+            state.replayed += event.replayed
             if event.late_for:
                 calls.answered_late(state, event.late_for)
             if event.starts_turn:
@@ -127,6 +129,15 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             conversation.undo(state)
         case e.ContextAdopted():
             conversation.adopt(state, event, resolve(event.source, event.at))
+        case e.ContextChanged():
+            trials.context_changed(state, event, resolve)
+        case e.TurnContinued():
+            prompting.keys_given(state, event)
+            calls.bind(state, event.binding)
+            state.turn = Turn(state.spending.worked, state.seq, replies=event.replies)
+        case e.TrialCut():
+            assert state.turn
+            state.turn.cut = state.turn.cut or event.reason
         case e.ContextExported():
             state.imports.keys.update({(event.source, key): f"{state.id}:{state.seq}" for key in event.keys})
         case e.SessionRestored():

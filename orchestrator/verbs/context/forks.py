@@ -5,20 +5,25 @@ from pathlib import Path
 
 from orchestrator.files.fork_directory import copy_as_it_was
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
 from orchestrator.queries.changes import checkpoint_near, session_steps
-from orchestrator.session.commands import Adopt, Start, UpdateSession
+from orchestrator.session.commands import Adopt, Continue, Start, UpdateSession
 from orchestrator.session.context_moves import require_adoptable
 from orchestrator.session.events import SessionChanged, SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
+from orchestrator.session.trials import is_unfinished
 from orchestrator.system.git_root import git_root
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import repository_of
+from orchestrator.verbs.keys import for_agent
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.run.caps import require_prices
 from orchestrator.verbs.run.envelopes import command, open_tab
-from orchestrator.verbs.run.inputs import directory
+from orchestrator.verbs.run.inputs import directory, sandbox_setting
+from orchestrator.verbs.run.models import replaced_agent
 from orchestrator.verbs.verb import SessionWrite
 
 
@@ -41,7 +46,7 @@ def setup_from(source: State, title: str, owner: str | None) -> Setup:
         cwd=setup.cwd,
         team=setup.team,
         agent=setup.agent,
-        yolo=setup.yolo,
+        yolo=setup.yolo and not setup.trial,
         plan_mode=setup.plan_mode,
         sandbox=setup.sandbox,
         rules=setup.rules,
@@ -57,6 +62,9 @@ def fork(
     at: int | None = None,
     title: str | None = None,
     worktree: bool = False,
+    team: Team | None = None,
+    model: str | None = None,
+    resume: bool = False,
 ) -> str:
     source, copy = at_safe_point(connection, session, at), connection.new_session()
     setup = setup_from(
@@ -69,13 +77,32 @@ def fork(
         setup = Setup(title=setup.title, cwd=restored.cwd, owner=setup.owner)
     # It has today's labels, even if it starts from before they were added.
     setup = setup.model_copy(update={"labels": connection.archive.info(session).labels})
+    if team or model:
+        team, agent = replaced_agent(connection, setup, team, model)
+        require_prices(team, agent, any(it.max_cost for it in setup.pots.values()))
+        setup = setup.model_copy(
+            update={
+                "team": team,
+                "agent": agent,
+                "sandbox": sandbox_setting(team, source.confined or setup.sandbox),
+            }
+        )
+    if resume and not (setup.team and is_unfinished(source)):
+        raise BadInput(
+            f"No turn is open after event {source.seq}, so there is none to resume.",
+            "Choose an earlier event.",
+        )
     moved = []
     if worktree and not (connection.repeated and connection.archive.reader.head(copy)):
         cwd = _own_directory(connection, source, copy, at is None)
         change = SessionChanged(cwd=cwd, worktree=git_root(Path(setup.cwd)) is not None)
         moved = [command(copy, UpdateSession(change=change))]
     adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)
-    connection.apply([command(copy, Start(setup=setup)), *moved, command(copy, adopt)])
+    orders = [command(copy, Start(setup=setup)), *moved, command(copy, adopt)]
+    if resume and setup.team:
+        keys = for_agent(connection.env, setup.team, setup.agent)
+        orders.append(command(copy, Continue(source=session, at=source.seq, fingerprint=keys)))
+    connection.apply(orders, connection.env if resume else None)
     return copy
 
 
@@ -99,8 +126,14 @@ class Fork(SessionWrite, access="run"):
     worktree: bool = False
     """Give it a directory of its own, with the files as they were at that point."""
 
+    team: Team | None = None
+    model: str | None = None
+    resume: bool = False
+    """Go on with the turn that was open there, and add no message."""
+
     def handle(self, connection: Connection) -> str:
-        copy = fork(connection, connection.archive.resolve(self.session), self.at, self.title, self.worktree)
+        session, agent = connection.archive.resolve(self.session), (self.team, self.model)
+        copy = fork(connection, session, self.at, self.title, self.worktree, *agent, self.resume)
         if self.tab:
             connection.apply([open_tab(copy)])
         return copy

@@ -11,6 +11,7 @@ from typing import Literal
 from orchestrator.config.keys import Keys
 from orchestrator.files.clean_patch import cleaned
 from orchestrator.files.trees import Trees
+from orchestrator.model.changes import TEST_FILE
 from orchestrator.model.costs import total
 from orchestrator.model.errors import SegueError
 from orchestrator.model.patches import FilePatch, FileStat, files_of
@@ -34,10 +35,6 @@ Flag = Literal[
     "failed_check",
     "changed_after_check",
 ]
-_TEST = re.compile(
-    r"(?i:(?:^|/)(?:tests?|__tests__|specs?)/|(?:^|/)(?:test_[^/]*|conftest|tests?)\.\w+$|[._](?:test|spec)\.\w+$)"
-    r"|[a-z0-9]Tests?\.\w+$"
-)
 _QUESTION = re.compile(r"(?m)[?？؟][*_)\"'`]*(?:$| )")
 
 
@@ -129,7 +126,7 @@ def _changes(connection: Connection, state: State) -> tuple[Work | None, bytes, 
 
 
 def flags(state: State, work: Work | None, files: list[FileStat]) -> Iterator[Flag]:
-    tests, check = {it.change for it in files if _TEST.search(it.path)}, state.work.check
+    tests, check = {it.change for it in files if TEST_FILE.search(it.path)}, state.work.check
     asks = any(call.asked and call.asked[1].question for call in state.approvals)
     if not (files or state.turn or (state.files.unrecorded and not work)):
         yield "changed_nothing"

@@ -104,7 +104,7 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], resu
         for name in names if results else ():
             if stage_of[name] in ("done", "failed"):
                 with archive.reader.snapshot():
-                    row = _row(archive, batch, name, _spent(archive, batch.jobs[name]))
+                    row = _row(archive, batch, name, spent_on(archive, batch.jobs[name]))
                 connection.tell(TaskFinished(task=row))
 
     def look() -> bool | None:
@@ -151,7 +151,7 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
 
 def summarize(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequence[str]) -> BatchSummary:
     with archive.reader.snapshot():
-        spent = {name: _spent(archive, job) for name, job in batch.jobs.items()}
+        spent = {name: spent_on(archive, job) for name, job in batch.jobs.items()}
         rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in ids]
         use = caps.use_of(archive, batch.pot, batch.cap)
     assert batch.settings
@@ -159,7 +159,7 @@ def summarize(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequ
     return BatchSummary(batch.id, name, rows, cost, use.max_cost, use.cost_usd, warnings)
 
 
-def _spent(archive: Archive, job: TaskState) -> float | None:
+def spent_on(archive: Archive, job: TaskState) -> float | None:
     return total(
         info.cost for session in unpurged(archive, job.sessions) for info in family(archive, session)
     )

@@ -183,6 +183,8 @@ class RunBatch(Write, access="run"):
     def _submit(self, connection: Connection, batch: Batch) -> list[str]:
         if self.keep_done and self.redo:
             raise BadInput("What is done can be kept or redone, but not both.")
+        if batch.settings and batch.settings.variants:
+            raise BadInput("An experiment has this name.", "Give another.", code="conflict")
         setup = self.setup(connection, batch)
         if batch.settings and batch.settings.setup.labels != setup.labels:
             advice = "Give the labels that it began with, or another name."
@@ -212,7 +214,7 @@ class RunBatch(Write, access="run"):
             now = load(connection.archive, batch.id)
             cap = SetCap(pot=now.pot, budget=now.cap) if now.cap != batch.cap else None
             had = batch.settings.setup.fingerprint if batch.settings else None
-            _resume(connection, now, cap, other_keys=own_among(had, [connection.env]) is None)
+            resume(connection, now, cap, other_keys=own_among(had, [connection.env]) is None)
             if self.redo:
                 _stop_redone(connection, batch, now)
         unchecked = purged.keys() | (foreign if self.redo else ())
@@ -243,7 +245,7 @@ def _load_by_id(archive: Archive, stream: str) -> Batch:
     return load(archive, stream)
 
 
-def _resume(connection: Connection, batch: Batch, cap: SetCap | None, other_keys: bool) -> None:
+def resume(connection: Connection, batch: Batch, cap: SetCap | None, other_keys: bool) -> None:
     """Running a batch again gives it the caller's keys, as a message does to a session."""
     archive, env = connection.archive, connection.env
     members = running_sessions(archive, batch)

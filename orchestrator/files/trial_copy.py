@@ -1,0 +1,205 @@
+"""Makes a trial's copy of the files, and afterwards keeps only what the trial changed in it.
+
+The agent may have left links anywhere, so nothing here reads or writes through one.
+"""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from eventstore.codec import pack, unpack
+from orchestrator.files import shared_dependencies
+from orchestrator.files.listings import Checkpoint
+from orchestrator.files.repository import Repository
+from orchestrator.files.sandbox import caches
+from orchestrator.files.worktree import GIT_SECONDS, IDENTITY
+from orchestrator.model.changes import REBUILT, is_under
+from orchestrator.model.errors import SegueError
+from orchestrator.model.trial import Trial
+from orchestrator.system.engine_files import write_private
+
+_Stamps = dict[str, list[int]]
+
+
+class TrialCopy:
+    def __init__(self, trial: Trial, checkpoints: Path) -> None:
+        self._trial, self._origin, folder = trial, Path(trial.files.origin), Path(trial.folder)
+        self._repository = Repository.of(checkpoints, trial.files.store)
+        self.top, self.cwd, self.changes = folder / "trial", Path(trial.copy_path), folder / "changes"
+        self._stamps = folder / "trial.stamps"
+        """It is there while the copy is whole."""
+        self._removed = folder / "changes.removed"
+        """It is there once `changes` is whole."""
+
+    @property
+    def is_made(self) -> bool:
+        return self._stamps.exists()
+
+    @property
+    def is_put_away(self) -> bool:
+        return self._removed.exists()
+
+    @property
+    def origin_top(self) -> Path:
+        depth = len(Path(self._trial.files.inner).parts)
+        return self._origin.parents[depth - 1] if depth else self._origin
+
+    def sight(self) -> tuple[list[Path], list[Path]]:
+        """Returns what the sandbox must show, and what it must hide."""
+        files = self._trial.files
+        homes = [self._origin, *[Path(files.project)] * bool(files.project)]
+        shared = [home / path for home in homes for path in files.shared]
+        hidden = [*homes, self.origin_top / ".git", *map(Path, self._trial.hidden)]
+        return [*shared, *[self.origin_top] * bool(self._trial.files.inner)], hidden
+
+    def make(self, undone: Callable[[str], bool] = lambda path: False) -> list[str]:
+        """Lays out the files, with what the trial has changed. Returns the changes that `undone` left out."""
+        self.remove()
+        self.cwd.mkdir(mode=0o700, parents=True)
+        if self._trial.files.commit:
+            self._lay_out()
+        stamps, left_out = dict(_stamps(self.cwd)), []
+        for path, source in self.changed().items():
+            if undone(path):
+                left_out.append(path)
+            else:
+                self.put(path, source)
+        write_private(self._stamps, pack(stamps))
+        return left_out
+
+    def changed(self) -> dict[str, Path | None]:
+        """Returns each path that the trial changed, with its new content or None, removals first."""
+        if not self.is_put_away:
+            return {}
+        written = {path: self.changes / path for path, _ in _stamps(self.changes)}
+        return dict.fromkeys(unpack(self._removed.read_bytes())) | written
+
+    def put(self, path: str, source: Path | None) -> None:
+        """Makes a path of the copy what `source` is, without a folder's contents. None removes it."""
+        place = self.cwd
+        for part in Path(path).parts[:-1]:
+            if not _is_folder(place := place / part):
+                if source is None:
+                    return
+                place.unlink(missing_ok=True)
+                place.mkdir()
+        _put(self.cwd / path, source)
+
+    def bring(self, path: str) -> None:
+        """Makes a file or a folder of the copy what it is in the original today."""
+        self.put(path, None)
+        if (source := self._origin / path).is_dir():
+            self.put(path, source.resolve())
+            for inner, _ in _stamps(source):
+                self.put(f"{path}/{inner}", source / inner)
+        elif source.exists():
+            self.put(path, source.resolve())
+
+    def put_away(self) -> None:
+        """A kill at any point leaves either the copy or its changes whole."""
+        if not self.is_made:
+            return
+        before: _Stamps = unpack(self._stamps.read_bytes())
+        now = dict(_stamps(self.cwd)) if os.path.realpath(self.cwd) == str(self.cwd) else {}
+        self._removed.unlink(missing_ok=True)
+        caches.remove(self.changes)
+        self.changes.mkdir()
+        for path, stamp in now.items():
+            if stamp != before.get(path):
+                (self.changes / path).parent.mkdir(parents=True, exist_ok=True)
+                with suppress(PermissionError):
+                    _put(self.changes / path, self.cwd / path)
+        write_private(self._removed, pack(sorted(before.keys() - now.keys())))
+        self.remove()
+
+    def remove(self) -> None:
+        self._stamps.unlink(missing_ok=True)
+        caches.remove(self.top)
+
+    def _lay_out(self) -> None:
+        files = self._trial.files
+        hidden = [os.path.relpath(path, self._origin) for path in self._trial.hidden]
+        with self._repository.reading() as read:
+            entries = Checkpoint(self._repository, read, files.commit).everything()
+            # A `.git` file leads to the real repository, and a history with gaps is of no use.
+            whole = not any(it.omission for path, it in entries.items() if path.startswith(".git/objects/"))
+            has_history = self._trial.history and whole and ".git/HEAD" in entries
+            for path, entry in sorted(entries.items()):
+                parts, place = path.rstrip("/").split("/"), self.cwd / path
+                in_git = ".git" in parts and not (has_history and (parts[-1] != ".git" or entry.folder))
+                if in_git or any(is_under(path.rstrip("/"), each) for each in hidden):
+                    continue
+                place.parent.mkdir(parents=True, exist_ok=True)
+                if entry.omission:
+                    if entry.omission.omitted not in REBUILT:
+                        place.symlink_to(self._origin / path)
+                elif entry.folder:
+                    place.mkdir(exist_ok=True)
+                elif stat.S_ISLNK(entry.mode):
+                    place.symlink_to(self._trial.in_copy(os.fsdecode(read(entry.object))))
+                elif entry.object:
+                    place.write_bytes(read(entry.object))
+                    place.chmod(stat.S_IMODE(entry.mode))
+                    if entry.mtime:  # Build tools go by these.
+                        os.utime(place, ns=(entry.mtime, entry.mtime))
+        for home in filter(None, (files.origin, files.project)):
+            shared_dependencies.share(
+                Path(home), self.cwd, [it for it in files.shared if Path(home, it).is_dir()]
+            )
+        self._link_surroundings()
+        if files.git and not has_history:
+            self._begin_history()
+
+    def _link_surroundings(self) -> None:
+        """A folder inside a repository may need what is beside it. That is read where it is."""
+        real, own = self.origin_top, self.top
+        for part in Path(self._trial.files.inner).parts:
+            with suppress(OSError):
+                for name in set(os.listdir(real)) - {part, ".git"}:
+                    (own / name).symlink_to(real / name)
+            real, own = real / part, own / part
+
+    def _begin_history(self) -> None:
+        """The commit is the same each time, so that the trial's own commits still lead to it."""
+        when = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@1000000000 +0000")
+        plain = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        env = {"PATH": os.environ.get("PATH", os.defpath), **plain, **IDENTITY, **when}
+        for step in ("init -q -b main", "add -A --ignore-errors", "commit -q --allow-empty -m Start"):
+            argv = ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *step.split()]
+            try:
+                subprocess.run(argv, cwd=self.cwd, env=env, capture_output=True, timeout=GIT_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise SegueError(f"git did not end within {GIT_SECONDS} s.") from None
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _put(place: Path, source: Path | None) -> None:
+    if not _is_folder(place):
+        place.unlink(missing_ok=True)
+    elif not (source and _is_folder(source)):
+        caches.remove(place)
+    if source and _is_folder(source):
+        place.mkdir(exist_ok=True)
+    elif source:
+        shutil.copy2(source, place, follow_symlinks=False)
+
+
+def _stamps(top: Path) -> Iterator[tuple[str, list[int]]]:
+    """Yields each folder, file and link, parents first. Any write to a file changes its stamp."""
+    waiting = [""]
+    for folder in waiting:
+        with suppress(OSError):
+            for entry in sorted(os.scandir(top / folder), key=lambda each: each.name):
+                path, status = folder + entry.name, entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(status.st_mode):
+                    waiting.append(f"{path}/")
+                    yield path, []
+                elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    yield path, [status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size]

@@ -1,0 +1,1 @@
+"""This package holds the statistics of experiments, as pure functions."""

@@ -1,0 +1,153 @@
+"""`whatif`, `bisect` and `fork --resume`, on recorded runs with planted causes."""
+
+import re
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+
+from tests.fake_model import FakeModel, use
+from tests.harness import agent_file
+
+pytestmark = pytest.mark.long
+FILES, CHECK = [{"type": "filesystem"}], ("--check", "grep -q 6543 out")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "0").write_text("The port is 6543.")
+    for name in "123":
+        (folder / name).write_text("filler " * 600)
+    return folder
+
+
+def reader(request):
+    """Reads four files, and writes the last port that it can see."""
+    if request.results and request.results[-1].name == "write_file":
+        return "Done."
+    if (read := request.body.count(b'"tool_use"')) < 4:
+        return use("read_file", path=str(read))
+    return use("write_file", path="out", content=["5432", *re.findall(r"port is (\d+)", request.text)][-1])
+
+
+def seq_of(segue, session, kind, nth=0):
+    return [n for n, it in enumerate(segue.events(session), 1) if it == kind][nth]
+
+
+def rates(found):
+    return [it["pass_rate"] for it in found["variants"]]
+
+
+def test_bisect_blames_a_trim_and_whatif_proves_each_remedy(segue, tmp_path, project):
+    with FakeModel(reader) as model:
+        file = agent_file(tmp_path, model, toolsets=FILES, max_old_tool_call_tokens=2000)
+        session = segue.json("run", file, "Go.", "--yolo", "--cwd", project)["session"]
+        log, trim = segue.events(session), seq_of(segue, session, "context_rewritten")
+        found = segue.json("bisect", session, *CHECK)
+        asked, first = model.count, found["suspects"][0]
+        assert (first["seq"], first["type"], first["before"], first["after"]) == (
+            trim,
+            "context_rewritten",
+            1,
+            0,
+        )
+        assert "The port is 6543." in segue("bisect", session, *CHECK).stdout and model.count == asked
+        assert segue.json("bisect", session, "--check", "grep 5432 out")["verdict"] == "passes"
+
+        def whatif(*change, repeats=1):
+            return segue.json("whatif", session, *CHECK, "--repeats", repeats, *change)
+
+        pinned = whatif("--at", trim - 1, "--pin", "The port is 6543.", repeats=6)
+        assert rates(pinned) == [0, 1] and pinned["comparisons"][0]["verdict"] == "better"
+        assert rates(whatif("--without", trim)) == rates(whatif("--without", trim, "--at", 2)) == [0, 1]
+        last = seq_of(segue, session, "tool_finished", 3)
+        assert rates(whatif("--result", last, "The port is 6543.")) == [0, 1]
+        assert rates(whatif("--result", last, "The port is 6543.", "--at", 2)) == [0, 1]
+        assert rates(whatif("--agent-file", agent_file(tmp_path, model, toolsets=FILES))) == [0, 1]
+    assert (project / "out").read_text() == "5432" and segue.events(session) == log
+    for trial in (pinned["trials"][1], next(it for it in found["trials"] if it["status"] == "passed")):
+        segue("replay", trial["session"], "--verify"), segue("show", trial["session"])
+
+
+def test_bisect_blames_a_misleading_message_that_every_trial_would_get_again(segue, tmp_path, project):
+    def answer(request):
+        return reader(request) if "Go." in request.text else "Ready."
+
+    with FakeModel(answer) as model:
+        file = agent_file(tmp_path, model, toolsets=FILES)
+        (project / "0").write_text("Nothing.")
+        session = segue.json("run", file, "The port is 6543.", "--yolo", "--cwd", project)["session"]
+        for text in ("Now the port is 1.", "Thanks.", "Go."):
+            segue("send", session, text)
+        found = segue.json("bisect", session, *CHECK)
+    assert (found["suspects"][0]["seq"], found["suspects"][0]["kind"]) == (
+        seq_of(segue, session, "message_added", 1),
+        "message",
+    )
+
+
+def test_bisect_blames_a_wrong_edit_and_starts_each_trial_with_the_files_of_its_step(
+    segue, tmp_path, project
+):
+    unlucky = [3]
+
+    def answer(request):
+        if (step := request.body.count(b'"tool_use"')) == 8:
+            return "Done."
+        slip = step in unlucky and unlucky.pop()
+        return use("shell", cmd=f"echo {'wrong' if slip else step} >>out")
+
+    with FakeModel(answer) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        session = segue.json("run", file, "Go.", "--yolo", "--cwd", project)["session"]
+        (project / "out").write_text("mended by hand")
+        found = segue.json("bisect", session, "--check", 'test "$(cat out)" = "$(seq 0 7)"')
+        hopeless = segue.json("bisect", session, "--check", "false")
+    assert found["suspects"][0]["seq"] == seq_of(segue, session, "reply_received", 3)
+    assert (hopeless["verdict"], hopeless["suspects"]) == ("from_start", [])
+
+
+def test_a_call_that_reaches_outside_gets_its_recorded_result_or_cuts_the_trial_short(
+    segue, tmp_path, project
+):
+    visits = []
+
+    class Page(BaseHTTPRequestHandler):
+        def do_GET(self):
+            visits.append(self.path)
+            self.send_response(200), self.end_headers(), self.wfile.write(b"visit %d" % len(visits))
+
+    def answer(request):
+        page = "other" if "Pinned" in request.text else "same"
+        return (
+            request.last_result
+            if request.results
+            else use("fetch", urls=[f"http://127.0.0.1:{server.server_port}/{page}"])
+        )
+
+    with HTTPServer(("127.0.0.1", 0), Page) as server, FakeModel(answer) as model:
+        Thread(target=server.serve_forever, daemon=True).start()
+        file = agent_file(tmp_path, model, toolsets=[{"type": "fetch", "allow_private_ips": True}])
+        recorded = segue.json("run", file, "Go.", "--yolo", "--cwd", project)
+        before, command = (
+            len(visits),
+            ("whatif", recorded["session"], "--pin", "Other.", "--repeats", 1, "--check", "true"),
+        )
+        control, changed = segue.json(*command, code=1)["trials"]
+        assert segue.json("wait", control["session"])["reply"] == recorded["reply"] and len(visits) == before
+        assert changed["status"] == "cut" and "/other" in changed["reason"]
+        assert rates(segue.json(*command, "--live", "fetch")) == [1, 1] and "/other" in visits
+        server.shutdown()
+
+
+def test_a_fork_resumes_its_turn_with_another_agent_and_no_new_message(segue, tmp_path, project):
+    with FakeModel(reader) as model:
+        file = agent_file(tmp_path, model, toolsets=FILES, max_old_tool_call_tokens=2000)
+        session = segue.json("run", file, "Go.", "--yolo", "--cwd", project)["session"]
+        assert "No turn is open" in segue("fork", session, "--resume", code=2).stderr
+        at, roomy = seq_of(segue, session, "tool_finished"), agent_file(tmp_path, model, toolsets=FILES)
+        (project / "out").unlink()
+        copy = segue.json("fork", session, "--at", at, "--agent-file", roomy, "--resume")["session"]
+        assert segue.json("wait", copy)["reply"] == "Done."
+    assert (project / "out").read_text() == "6543" and "message_added" not in segue.events(copy)
