@@ -85,14 +85,20 @@ def _list(cwd: Path | None, as_json: bool) -> None:
 
 
 def export(
-    session: o.Session,
+    sessions: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SESSION...", help="An id, a unique id prefix or a title. atif and openai take several."
+        ),
+    ],
     format: Annotated[
         str | None,
         typer.Option(
             "--format",
             "-f",
             metavar="FORMAT",
-            help="html, markdown, json, otlp, claude-code, codex or bundle. Default: PATH's suffix.",
+            help="html, markdown, json, otlp, atif, openai, claude-code, codex or bundle. "
+            "Default: PATH's suffix.",
         ),
     ] = None,
     output: Annotated[
@@ -109,12 +115,20 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
     as_json: o.JsonFlag = False,
 ) -> None:
-    """Export a session as HTML, Markdown, JSON, traces, a Claude Code or Codex session, or a bundle."""
+    """Export a session as HTML, Markdown, JSON, traces, a trajectory, another tool's session or a bundle."""
     from orchestrator.client import files
 
     chosen = files.format_named(format, output)
     if public and not gist:
         raise BadInput("--public is for a gist. Add --gist.")
+    session, *others = sessions
+    if others:
+        if chosen not in verbs.exports.TRAJECTORIES:
+            raise BadInput(f"{chosen} takes one session.", "For several, use --format atif or openai.")
+        if clipboard or gist or send:
+            raise BadInput("--clipboard, --gist and --send take one session.")
+        _note_redaction(_export_several(sessions, chosen, output, not no_redact, force, as_json), no_redact)
+        return
     if send:
         _send_traces(session, chosen, as_json)
         return
@@ -124,13 +138,11 @@ def export(
     piped = not (output or elsewhere or sys.stdout.isatty()) and chosen in verbs.exports.TEXTS
     if dash or piped:
         made = o.call(verbs.exports.Render(session=session, format=chosen, redact=not no_redact))
-        done = verbs.exports.Exported(session=made.session, format=chosen, redacted=made.redacted)
+        redacted = made.redacted
         if as_json:
-            say_json(done.model_dump() | {"text": made.text})
-        elif sys.stdout.isatty():
-            say(made.text)
+            say_json(_with_text(made, chosen))
         else:
-            sys.stdout.buffer.write(made.text.encode())
+            _print(made.text)
     else:
         done = files.export(
             o.transport(),
@@ -143,6 +155,7 @@ def export(
             redact=not no_redact,
             overwrite=force,
         )
+        redacted = done.redacted
         if as_json:
             say_json(done)
         else:
@@ -154,12 +167,49 @@ def export(
                 say(f"Continue with:\n  {done.resume}")
     if chosen == "otlp":
         return
-    if no_redact:
-        note("Nothing was redacted.", "yellow")
-    elif chosen == "bundle":
+    if chosen == "bundle" and not no_redact:
         note("No secret was found. A bundle holds everything: prompts, tool output and the agent file.")
     else:
-        note(f"Redacted {done.redacted} secret{'s' * (done.redacted != 1)}.")
+        _note_redaction(redacted, no_redact)
+
+
+def _note_redaction(count: int, no_redact: bool) -> None:
+    if no_redact:
+        note("Nothing was redacted.", "yellow")
+    else:
+        note(f"Redacted {count} secret{'s' * (count != 1)}.")
+
+
+def _print(text: str) -> None:
+    if sys.stdout.isatty():
+        say(text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+
+
+def _export_several(
+    sessions: list[str], format: str, output: Path | None, redact: bool, force: bool, as_json: bool
+) -> int:
+    """Returns how many secrets were removed."""
+    from orchestrator.client import files
+
+    if format == "atif" and output in (None, Path("-")):
+        raise BadInput("atif writes a file for each session.", "Name their directory with -o.")
+    if output != Path("-") and (output or sys.stdout.isatty()):
+        done = files.export_several(o.transport(), sessions, format, output, redact, force)
+        report(as_json, done, "\n".join(dict.fromkeys(str(each.path) for each in done)))
+        return sum(each.redacted for each in done)
+    made = files.render_each(o.transport(), sessions, format, redact)
+    if as_json:
+        say_json([_with_text(each, format) for each in made])
+    else:
+        _print("".join(each.text for each in made))
+    return sum(each.redacted for each in made)
+
+
+def _with_text(made: "verbs.exports.Rendered", format: str) -> dict[str, object]:
+    done = verbs.exports.Exported(session=made.session, format=format, redacted=made.redacted)
+    return done.model_dump() | {"text": made.text}
 
 
 def _send_traces(session: str, format: str, as_json: bool) -> None:

@@ -132,7 +132,10 @@ class EditMethods(ClientBase):
         redact: bool = True,
         overwrite: bool = False,
     ) -> "verbs.exports.Exported":
-        """Writes `html`, `markdown`, `json`, `claude-code`, `codex` or `bundle`. The default is by suffix."""
+        """Writes `html`, `markdown`, `json`, `atif`, `openai`, `claude-code`, `codex` or `bundle`.
+
+        The default is by suffix.
+        """
         from orchestrator.client.files import export, format_named
 
         target = None if path is None else Path(path)

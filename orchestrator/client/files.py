@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
@@ -11,7 +12,7 @@ from orchestrator.transcripts.native import FORMATS as NATIVE
 from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.share import bundle_file
 from orchestrator.verbs.share.bundles import PackBundle
-from orchestrator.verbs.share.exports import TEXTS, Exported, ExportNative, Render, file_name
+from orchestrator.verbs.share.exports import TEXTS, Exported, ExportNative, Render, Rendered, file_name
 from orchestrator.verbs.share.imports import ImportBundle, Imported, ImportTranscript
 
 _FORMATS = (*TEXTS, *NATIVE, "bundle")
@@ -91,6 +92,36 @@ def export(
     )
 
 
+def render_each(transport: Transport, sessions: Sequence[str], format: str, redact: bool) -> list[Rendered]:
+    """A session that is named twice comes once."""
+    made = (transport.call(Render(session=each, format=format, redact=redact)) for each in sessions)
+    return list({each.session: each for each in made}.values())
+
+
+def export_several(
+    transport: Transport,
+    sessions: Sequence[str],
+    format: str,
+    path: Path | None,
+    redact: bool,
+    overwrite: bool,
+) -> list[Exported]:
+    """Writes `openai` as one file, or `atif` as a file each. If a session is refused, nothing is written."""
+    path = path and path.expanduser().absolute()
+    made = render_each(transport, sessions, format, redact)
+    if format == "atif":
+        paths = _write_each(
+            path or Path.cwd(), {file_name(it.session, format): it.text for it in made}, overwrite
+        )
+    else:
+        lines = "".join(each.text for each in made).encode()
+        paths = [_write(path, file_name("sessions", format), lines, overwrite)] * len(made)
+    return [
+        Exported(session=each.session, format=format, redacted=each.redacted, path=saved)
+        for each, saved in zip(made, paths, strict=True)
+    ]
+
+
 def copy(text: str) -> None:
     import pyperclip
 
@@ -102,11 +133,25 @@ def copy(text: str) -> None:
         ) from None
 
 
+def _write_each(directory: Path, texts: dict[str, str], overwrite: bool) -> list[str]:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"Cannot make the directory {directory}: {error.strerror}.") from None
+    for name in texts:
+        _require_free(directory / name, overwrite)
+    return [_write(directory, name, text.encode(), overwrite) for name, text in texts.items()]
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    if not overwrite and path.is_file():
+        raise BadInput(f"{path} exists.", Remedy("overwrite"))
+
+
 def _write(path: Path | None, name: str, data: bytes, overwrite: bool) -> str:
     if (path := path or Path.cwd()).is_dir():
         path /= name
-    if not overwrite and path.is_file():
-        raise BadInput(f"{path} exists.", Remedy("overwrite"))
+    _require_free(path, overwrite)
     try:
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)

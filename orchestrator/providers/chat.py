@@ -9,7 +9,7 @@ from orchestrator.config.claude import claude
 from orchestrator.config.services import BUILT_IN, is_openai_itself, serves
 from orchestrator.config.tuning import caches, tuning
 from orchestrator.model.answers import OnDelta
-from orchestrator.model.items import Image, Text, Usage
+from orchestrator.model.items import Image, ReadBlob, Text, Usage
 from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body, json_text
@@ -31,6 +31,40 @@ def _demands_reasoning(model: ModelConfig) -> bool:
     relayed = model.provider not in BUILT_IN or model.provider.startswith(("openai", "opencode"))
     named = relayed and any(name in model.model.lower() for name in ("deepseek", "kimi"))
     return named or serves("deepseek", model) or serves("moonshot", model)
+
+
+def user_messages(turn: UserTurn, read_image: ReadBlob) -> list[Json]:
+    messages: list[Json] = []
+    parts: list[ContentPart] = []
+    for output in turn.outputs:
+        messages.append({"role": "tool", "tool_call_id": output.id, "content": output.marked})
+        if output.images:
+            # A tool message holds only text.
+            parts += [f"[Images from the tool call {output.id}, not from the user.]", *output.images]
+    parts += turn.parts
+    if any(isinstance(part, Image) for part in parts):
+        messages.append({"role": "user", "content": [_part(part, read_image) for part in parts]})
+    elif parts:
+        messages.append({"role": "user", "content": "\n\n".join(map(str, parts))})
+    return messages
+
+
+def assistant_message(turn: ModelTurn) -> Json:
+    """Returns the text and the calls, without the fields that only some servers want."""
+    text = "\n".join(block.text for block in turn.blocks if isinstance(block, Text))
+    calls = [_tool_call(block) for block in turn.blocks if isinstance(block, CallBlock)]
+    return {"role": "assistant", "content": text or None} | ({"tool_calls": calls} if calls else {})
+
+
+def _tool_call(block: CallBlock) -> Json:
+    function = {"name": block.name, "arguments": json_text(block.arguments)}
+    return {"id": block.id, "type": "function", "function": function}
+
+
+def _part(part: ContentPart, read_image: ReadBlob) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": part.data_url(read_image)}}
 
 
 class ChatBody(Body):
@@ -67,21 +101,10 @@ class ChatBody(Body):
         return tuning(model, limit, bool(prompt.tools)).merged(fields)
 
     def user(self, turn: UserTurn) -> list[Json]:
-        messages: list[Json] = []
-        parts: list[ContentPart] = []
-        for output in turn.outputs:
-            messages.append({"role": "tool", "tool_call_id": output.id, "content": output.marked})
-            if output.images:
-                # A tool message holds only text.
-                parts += [f"[Images from the tool call {output.id}, not from the user.]", *output.images]
-        parts += turn.parts
-        if parts and messages and self.model.provider == "mistral":
+        messages = user_messages(turn, self.read_image)
+        if turn.outputs and messages[-1]["role"] == "user" and self.model.provider == "mistral":
             # Mistral refuses a user message directly after a result.
-            messages.append({"role": "assistant", "content": "I have the results."})
-        if any(isinstance(part, Image) for part in parts):
-            messages.append({"role": "user", "content": [self._part(part) for part in parts]})
-        elif parts:
-            messages.append({"role": "user", "content": "\n\n".join(map(str, parts))})
+            messages.insert(-1, {"role": "assistant", "content": "I have the results."})
         return messages
 
     def assistant(self, turn: ModelTurn) -> list[Json]:
@@ -95,8 +118,7 @@ class ChatBody(Body):
         for block in turn.blocks:
             match block:
                 case CallBlock():
-                    function = {"name": block.name, "arguments": json_text(block.arguments)}
-                    call: Json = {"id": block.id, "type": "function", "function": function}
+                    call = _tool_call(block)
                     if extra:
                         call["extra_content"], extra = extra, None
                     message.setdefault("tool_calls", []).append(call)
@@ -107,11 +129,6 @@ class ChatBody(Body):
                 case {"type": "reasoning_content" | "reasoning_details" as key, "value": value}:
                     message[key] = value
         return [message]
-
-    def _part(self, part: ContentPart) -> Json:
-        if isinstance(part, str):
-            return {"type": "text", "text": part}
-        return {"type": "image_url", "image_url": {"url": part.data_url(self.read_image)}}
 
 
 @dataclass

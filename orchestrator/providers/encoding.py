@@ -27,7 +27,7 @@ from orchestrator.providers.turns import (
 )
 
 json_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-_LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 
 
 def _bytes(value: object) -> bytes:
@@ -74,7 +74,7 @@ class Body(ABC):
 
     @classmethod
     def legal_id(cls, model: ModelConfig) -> re.Pattern[str]:
-        return _LEGAL_ID
+        return LEGAL_ID
 
     @classmethod
     def own(cls, thinking: Thinking, model: ModelConfig) -> Json | None:

@@ -60,6 +60,8 @@ _TYPES = {
     "markdown": "text/markdown",
     "json": "application/json",
     "otlp": "application/json",
+    "atif": "application/json",
+    "openai": "application/jsonl",
     "bundle": "application/octet-stream",
 }
 
@@ -252,7 +254,9 @@ async def read_diff(request: Request, session: str, since: Number = 0) -> Respon
 
 @reading.get("/sessions/{session}/export", response_class=Response, responses=content(*_TYPES.values()))
 async def export(
-    request: Request, session: str, format: Literal["markdown", "html", "json", "otlp", "bundle"] = "markdown"
+    request: Request,
+    session: str,
+    format: Literal["markdown", "html", "json", "otlp", "atif", "openai", "bundle"] = "markdown",
 ) -> Response:
     if format == "bundle":
         packed = await call(request, PackBundle(session=session))

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from orchestrator.model.credentials import MARK, SECRET_NAME, SHORTEST, found, is_secret
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Item, Reply, Text, Thinking
+from orchestrator.model.items import Call, Item, Reply, Text, Thinking, ToolDef
 from orchestrator.transcripts.contract import Marker, SessionHistory
 from orchestrator.transcripts.source import parse
 from orchestrator.transcripts.values import json_text
@@ -74,8 +74,15 @@ class Redaction:
 
     def item(self, item: Item) -> Item:
         if isinstance(item, Reply):
-            return Reply(blocks=tuple(map(self._block, item.blocks)))
+            return self.reply(item)
         return item.model_copy(update={"text": self.text(item.text)})
+
+    def reply(self, reply: Reply) -> Reply:
+        return Reply(blocks=tuple(map(self._block, reply.blocks)))
+
+    def tool(self, tool: ToolDef) -> ToolDef:
+        description, parameters = self.text(tool.description), self._arguments(tool.parameters_json)
+        return ToolDef(name=tool.name, description=description, parameters_json=parameters)
 
     def _block(self, block: Text | Call | Thinking) -> Text | Call | Thinking:
         match block:
@@ -109,3 +116,13 @@ class Redaction:
         if name.lower() == "authorization":
             return self.text(f"{name}: {value}").removeprefix(f"{name}: ")
         return self.text(value)
+
+
+class NoRedaction(Redaction):
+    """Leaves everything as it is."""
+
+    def text(self, text: str) -> str:
+        return text
+
+    def _arguments(self, arguments: str) -> str:
+        return arguments

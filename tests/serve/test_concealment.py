@@ -86,7 +86,10 @@ def test_no_verb_route_or_stream_shows_a_run_token_the_agents_definition(server,
             records = {type(it.event).__name__ for it in client.events(session, follow=False)}
         assert records >= {"SessionStarted", "PromptFrozen", "RequestSent", "RequestFailed", "TurnEnded"}
         calls = [(name, name, body) for name, (_, body) in EXPECTED.items()]
-        calls += [(it, "render", {"session": SESSION, "format": it}) for it in ("html", "json", "otlp")]
+        calls += [
+            (it, "render", {"session": SESSION, "format": it})
+            for it in ("html", "json", "otlp", "atif", "openai")
+        ]
         calls += [
             (f"live {name}", name, EXPECTED[name][1] | live) for name in ("start", "send", "spawn", "wait")
         ]

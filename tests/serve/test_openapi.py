@@ -96,7 +96,7 @@ def test_every_route_replies_as_the_document_says(serve):
     for token in ("run", "admin"):
         for route in (route for method, route in routes if method == "get" and not route.endswith("/events")):
             call(token, "GET", route, query={"text": "report"} if route == "/v1/search" else None, **names)
-    for kind in ("html", "json", "otlp", "bundle"):
+    for kind in ("html", "json", "otlp", "atif", "openai", "bundle"):
         call("admin", "GET", f"{SESSION}/export", query={"format": kind}, session=session)
     call("run", "GET", SESSION, session=child["session"])
 

@@ -1,6 +1,7 @@
-"""These verbs export a session as HTML, Markdown, JSON, OTLP or a Claude Code or Codex session."""
+"""These verbs export a session as text in one of several formats, or as a Claude Code or Codex session."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from orchestrator.config.keys import Keys
@@ -19,7 +20,8 @@ from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.share import otlp
 from orchestrator.verbs.verb import Data, SessionRequest
 
-TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.json"}
+TRAJECTORIES = {"atif": ".atif.json", "openai": ".openai.jsonl"}
+TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.json", **TRAJECTORIES}
 
 
 def file_name(session: str, format: str) -> str:
@@ -50,7 +52,7 @@ class Rendered(Data):
 
 
 class Render(SessionRequest, access="read"):
-    """Returns a session as HTML, Markdown, JSON or OTLP text."""
+    """Returns a session as HTML, Markdown, JSON, OTLP, ATIF or OpenAI chat text."""
 
     format: Allowed[str]
     redact: Allowed[bool] = True
@@ -63,6 +65,12 @@ class Render(SessionRequest, access="read"):
             spans = otlp.spans_of_tree(connection.archive, session, connection.env)
             text = otlp.encode(spans, connection.env, as_json=True).decode()
             return Rendered(session=session, text=f"{text}\n", redacted=0)
+        if self.format in TRAJECTORIES:
+            from orchestrator.verbs.share.trajectories import render
+
+            secrets = partial(_secrets, connection) if self.redact else None
+            text, count = render(connection.archive, session, self.format, secrets)
+            return Rendered(session=session, text=text, redacted=count)
         whole, state = conversation(connection.archive, session)
         count = 0
         if self.redact:

@@ -29,7 +29,7 @@ def stand_in(tmp_path, segue, name, script):
     return {"PATH": f"{program.parent}{os.pathsep}{segue.env['PATH']}"}
 
 
-@pytest.mark.parametrize("format", ["html", "markdown", "json", "claude-code", "codex"])
+@pytest.mark.parametrize("format", ["html", "markdown", "json", "atif", "claude-code", "codex"])
 def test_secrets_are_redacted_and_counted_unless_asked(segue, session, tmp_path, format):
     done = export(segue.transport(), session, format, path=tmp_path / "shared")
     text = Path(done.path).read_text()
