@@ -13,8 +13,8 @@ from statistics import NormalDist, fmean, pvariance
 from typing import Literal, NamedTuple
 
 ALPHA = 0.05
-_IN_A_TAIL = 150
-"""How many draws fall outside each end of an interval."""
+_IN_A_TAIL, _LEFT_OUT = 150, 135
+"""How many draws are due beyond each end of an interval. Fewer are left out, since draws vary."""
 _OF_INTEREST = 0.1
 """The difference that `needed` is about, if none has shown."""
 
@@ -47,7 +47,7 @@ def _means(
 
 
 def _bounds(low: Sequence[float], high: Sequence[float]) -> Interval:
-    return sorted(low)[_IN_A_TAIL - 1], sorted(high)[-_IN_A_TAIL]
+    return sorted(low)[_LEFT_OUT - 1], sorted(high)[-_LEFT_OUT]
 
 
 def pass_rate(tasks: Tasks, alone: bool = False) -> tuple[float, Interval]:

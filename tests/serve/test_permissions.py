@@ -112,6 +112,9 @@ RUN_OR_ADMIN = {
 }
 ADMIN = {
     "add_schedule": {"name": "none"},
+    "bisect": ON,
+    "evaluate": {"contenders": []},
+    "what_if": ON,
     "pause_schedule": {"name": "none"},
     "remove_schedule": {"name": "none"},
     "resume_schedule": {"name": "none"},
@@ -178,6 +181,9 @@ EXPECTED = {
 HANDLER_SAYS = {
     "read_replaced": "No earlier text",
     "read_overwritten": "No version of",
+    "bisect": "A check must say",
+    "evaluate": "needs an agent",
+    "what_if": "Nothing is changed",
     "add_schedule": "needs a cron expression",
     **{f"{it}_schedule": "no schedule" for it in ("pause", "read", "remove", "resume", "run")},
     "try_notifying": "has no `urls`",
@@ -195,7 +201,7 @@ HANDLER_SAYS = {
 BINDING = {"binding": {"program": "p"}}
 ADMIN_FIELDS = {
     "close_tabs": {"which": "others"},
-    "fork": {"worktree": True},
+    "fork": {"worktree": True, "team": TEAM, "model": "openai/gpt-5", "resume": True},
     "rewind": {"force": True},
     "run_batch": {
         **BINDING,
