@@ -1,5 +1,6 @@
 """The commands `eval`, `whatif` and `bisect` run trials, show their progress and print what they found."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -304,6 +305,8 @@ def _conclude(found: "verbs.reports.Report", stopped: bool, worse: bool) -> None
         None, [*lines, "Stopped. With --retry-failed in place of --stop, it goes on." * stopped]
     ):
         note(line, "yellow")
-    graded = {it.variant for it in found.trials if it.graded}
-    ungraded = any(it.variant not in graded for it in found.trials)
+    graded = Counter(it.variant for it in found.trials if it.graded)
+    ungraded = any(
+        2 * graded[name] < count for name, count in Counter(it.variant for it in found.trials).items()
+    )
     raise typer.Exit(3 if found.held_up else 1 if worse or ungraded else 0)

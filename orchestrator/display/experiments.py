@@ -76,8 +76,8 @@ def set_apart(trials: Sequence[TrialResult]) -> Iterator[str]:
             reason = Counter(it.reason for it in found).most_common(1)[0][0]
             example = next(it.session for it in found if it.reason == reason)
             advice *= status == "error" or "reaches outside" in reason
-            why = one_line(reason, 300) or "a score was too low."
-            yield f"{label}: {len(found):,}. In {example}: {why} {advice}".strip()
+            why = one_line(reason, 300)
+            yield f"{label}: {len(found):,}. In {example}: {why}\n{advice}".strip()
 
 
 def bisection(found: Bisected, session: str) -> Iterator[str]:

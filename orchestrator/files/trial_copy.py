@@ -64,6 +64,8 @@ class TrialCopy:
             self._lay_out()
         stamps, left_out = dict(_stamps(self.cwd)), []
         for path, source in self.changed().items():
+            if source and _is_folder(source) and _is_folder(self.cwd / path):
+                continue
             if undone(path):
                 left_out.append(path)
             else:

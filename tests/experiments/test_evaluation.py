@@ -8,7 +8,7 @@ import pytest
 
 from segue import Agent, Client, Model, tool
 from tests.fake_model import FakeModel, error, use
-from tests.harness import agent_file, model_entry
+from tests.harness import agent_file, eventually, model_entry
 
 pytestmark = pytest.mark.long
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}]
@@ -188,3 +188,18 @@ def test_a_program_scores_its_agents_and_a_python_tool_runs_only_if_it_is_live(o
         live = client.evaluate([agent], rows, scorers=[polite], cwd=tmp_path, live=["send_*"])
     assert [it.status for it in live.trials] == ["passed", "error"] and sent == ["x", "x"]
     assert "ZeroDivisionError" in live.trials[1].reason and live.trials[0].scores == {"polite": 1}
+
+
+def test_a_trial_whose_tool_died_with_the_engine_is_an_error_and_no_failure(own_segue, tmp_path, project):
+    commands = iter(["sleep 600", "touch tests/new.py"])
+    (project / "tests").mkdir()
+    with FakeModel(lambda it: "Done." if it.results else use("shell", cmd=next(commands))) as model:
+        file = tasks(tmp_path, {"check": "ls tests/*.py"})
+        command = "eval", *agents(tmp_path, model, "slow", toolsets=TOOLS), "--tasks", file, "--cwd", project
+        own_segue(*command, "--detach")
+        session = eventually(lambda: own_segue.json("ls", "--all"))[0]["session"]
+        eventually(lambda: "tool_started" in own_segue.events(session))
+        own_segue("down")
+        assert own_segue.json(*command, code=1)["variants"][0]["errors"] == 1
+        again = own_segue.json(*command, "--retry-failed")
+    assert (again["variants"][0]["passed"], again["warnings"]) == (1, [])

@@ -8,7 +8,8 @@ from orchestrator.config.task_file import parse
 from orchestrator.model.errors import BadInput
 from orchestrator.model.trial import Snapshot, Trial
 from orchestrator.verbs.experiments import judge
-from orchestrator.verbs.experiments.graders import check_for, is_expected
+from orchestrator.verbs.experiments.expected import is_expected
+from orchestrator.verbs.experiments.graders import check_for
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,15 @@ def test_a_test_runner_s_tests_are_put_back_unless_they_are_editable(tmp_path):
 @pytest.mark.parametrize(
     ("expected", "right", "wrong"),
     [
-        ("42", ["It is **42**.", "42.0", "x=42, so"], ["142", "42.5", "-42", "0.42", "42,000"]),
+        (
+            "42",
+            ["It is **42**.", "42.0", "x=42, so"],
+            ["142", "42.5", "-42", "0.42", "42,000", "−42", "1/42"],
+        ),
+        ("12", ["12kg", "5 + 7 = 12", "It is 12.\nSee line 3."], ["6 * 2 = 12.\nSo, 9.", "12 - 3 = 9", ""]),
+        ("C", ["Use _C_."], ["C++", "C#"]),
+        ("don’t", ["Don't."], []),
+        ("50%", ["50 %"], ["150%"]),
         ("1200", ["1,200 of them"], ["11,200"]),
         ("New York", ["new\n york!"], ["New Yorker"]),
         ("東京", ["首都は東京です"], ["京都"]),

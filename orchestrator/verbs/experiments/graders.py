@@ -84,6 +84,7 @@ def check_for(command: str, origin: str, said: str, named: Sequence[str], editab
         graders.append(path)
         if not re.search(rf"(?<![\w-]){re.escape(os.path.basename(path))}(?![\w-])", said):
             hidden.append(path)
+    editable = [*editable, *(f"*{name}" for name in _SETS_UP_TESTS if name in said)]
     once = [tuple(dict.fromkeys(each)) for each in (graders, hidden, others, editable)]
     return Check(command, origin, *once)
 
@@ -108,16 +109,3 @@ def _is_named(path: str, pattern: re.Pattern[str]) -> bool:
 
 def _among(path: str, patterns: Sequence[str]) -> bool:
     return any(is_under(path, it) or fnmatchcase(path, it) for it in map(os.path.normpath, patterns))
-
-
-def is_expected(reply: str, expected: str) -> bool:
-    """Whether the reply has the text as whole words or a whole number, in any case or spacing."""
-    said, wanted = (" ".join(re.sub(r"\*\*|`", "", it).casefold().split()) for it in (reply, expected))
-    if re.fullmatch(r"-?[\d,]*\.?\d+", wanted):
-        said, wanted = (re.sub(r"(?<=\d),(?=\d{3}\b)", "", it) for it in (said, wanted))
-        zeros = "0*" if "." in wanted else r"(\.0+)?"
-        return bool(re.search(rf"(?<![\w.])(?<!(?<!\w)-){re.escape(wanted)}{zeros}(?!\w|[.,]\d)", said))
-    letter = r"[^\W\u0e00-\u0eff\u3000-\u9fff]"  # Some scripts put no space between words.
-    before = f"(?<!{letter})" * bool(re.match(letter, wanted))
-    after = f"(?!{letter})" * bool(re.match(letter, wanted[-1:]))
-    return bool(re.search(before + re.escape(wanted) + after, said))

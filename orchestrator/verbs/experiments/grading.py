@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from eventstore.records import StoredEvent
 from orchestrator.batch import events as e
 from orchestrator.files.repository import Repository
 from orchestrator.files.trial_copy import TrialCopy
@@ -14,14 +15,14 @@ from orchestrator.model.text import one_line
 from orchestrator.model.trial import Later, Trial
 from orchestrator.queries.purged_tasks import is_purged
 from orchestrator.session.ending import is_own_doing
-from orchestrator.session.events import TrialCut
+from orchestrator.session.events import ToolFinished, TrialCut
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Ending
 from orchestrator.system.home import checkpoints
 from orchestrator.verbs.blockers import family
 from orchestrator.verbs.experiments import judge
 from orchestrator.verbs.experiments.checking import SECONDS, Checker
-from orchestrator.verbs.experiments.graders import is_expected
+from orchestrator.verbs.experiments.expected import is_expected
 from orchestrator.verbs.experiments.lab import Lab, Plan, digest
 from orchestrator.verbs.experiments.reports import PASS_MARK, Report, TrialResult
 from orchestrator.verbs.run.batch_status import spent_on
@@ -109,9 +110,11 @@ class Grader:
             stops = (decode(it) for info in members if (it := reader.last_of(info.session, "trial_cut")))
             cut = next((it.reason for it in stops if isinstance(it, TrialCut)), "")
             own = is_own_doing(Ending(job.ended.outcome, job.ended.reason))
+            results = (it for info in members for it in reader.scan(info.session, ["tool_finished"]))
+            lost = not job.ended.reason.startswith("Timed out") and any(map(_was_lost, results))
             known |= {
-                "status": "cut" if cut else "failed" if own else "error",
-                "reason": cut or job.ended.reason,
+                "status": "cut" if cut else "failed" if own and not lost else "error",
+                "reason": cut or job.ended.reason or "The engine stopped while one of its tools ran." * lost,
                 "steps": sum(1 for info in members for _ in reader.scan(info.session, ["reply_received"])),
                 "seconds": members[0].updated - members[0].started,
             }
@@ -227,5 +230,13 @@ class Grader:
         if None in found.values():
             return ending.model_copy(update={"status": "unfinished", "scores": scores})
         status = "passed" if all(it >= PASS_MARK for it in scores.values()) else "failed"
-        reason = " ".join(filter(None, [ending.reason, *(it.note for it in found.values() if it)]))
+        low = (f"{name} gave {scores[name]:g}." for name in own if scores.get(name, 1) < PASS_MARK)
+        reason = " ".join(filter(None, [ending.reason, *(it.note for it in found.values() if it), *low]))
         return ending.model_copy(update={"status": status, "reason": reason, "scores": scores})
+
+
+def _was_lost(stored: StoredEvent) -> bool:
+    """Whether a tool's process ended from outside."""
+    if b"Outcome unknown" not in stored.body or not isinstance(event := decode(stored), ToolFinished):
+        return False
+    return event.lost or (event.result.error and "session's time or process" in event.result.text[:200])

@@ -291,7 +291,10 @@ class Lab:
         for session in unpurged(archive, self.batch.running):
             if stopped := blocker(archive, session):
                 if caps.stopped_by("max-cost", stopped.need, stopped.reason):
-                    return "The cap is reached. The same command with a higher --max-cost goes on."
+                    return (
+                        "The cap is reached, or too near for the most that a request may cost. "
+                        "The same command with a higher --max-cost goes on."
+                    )
                 return f"{explain(stopped)[0]} The same command goes on."
         return "Trials are still to run. The same command waits for them, and grades them."
 
@@ -315,7 +318,7 @@ def _described(checks: Sequence[Check]) -> list[str]:
         "Checks, run as shell commands": [
             one_line(it, 100) for it in dict.fromkeys(it.command for it in checks)
         ],
-        "Hidden from the agent": paths("hidden"),
+        "Hidden from the trials that they grade": paths("hidden"),
         "Put back before each check, unless --editable": restored,
         "Left to the agent, unless --grader": paths("others"),
     }
