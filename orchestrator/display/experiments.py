@@ -10,7 +10,7 @@ from orchestrator.verbs.experiments.reports import Comparison, Evaluation, Trial
 _FLIPS_SHOWN, _LINES_SHOWN = 20, 12
 _VERDICTS = {
     "passes": "The recorded run passes this check, so there is nothing to look for.",
-    "from_start": "The run fails from its very start: trials do not pass from any point. "
+    "from_start": "The run fails from its very start: trials fail wherever they begin. "
     "Look at the task, the agent and the check.",
     "none": "No step stands out: there is no one point before which trials pass and after which they fail.",
     "undecided": "No step stands out so far. More trials may settle it.",
@@ -86,7 +86,8 @@ def bisection(found: Bisected, session: str) -> Iterator[str]:
     for number, it in enumerate(found.suspects, 1):
         first, second = ("before it", "after it") if it.kind == "step" else ("without it", "with it")
         yield (
-            f"{number}. Event {it.seq}, a {it.kind}: {percent(it.before)} of {it.trials_before} trials pass "
+            f"{number}. Event {it.seq}, a {it.kind} ({percent(min(it.chance, 0.99))} likely): "
+            f"{percent(it.before)} of {it.trials_before} trials pass "
             f"{first}, and {percent(it.after)} of {it.trials_after} {second}."
         )
         yield from ["   This left the context there:"] * (it.kind in ("trim", "compaction"))

@@ -7,13 +7,14 @@ import os
 import shutil
 import stat
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from eventstore.codec import pack, unpack
 from orchestrator.files import shared_dependencies
-from orchestrator.files.listings import Checkpoint
+from orchestrator.files.listings import Checkpoint, FileEntry
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox import caches
 from orchestrator.files.worktree import GIT_SECONDS, IDENTITY
@@ -90,6 +91,32 @@ class TrialCopy:
                 place.unlink(missing_ok=True)
                 place.mkdir()
         _put(self.cwd / path, source)
+
+    def follow_edits(self, number: int, old: str, new: str) -> None:
+        """Makes the user's edits in the copy, once. Where both changed the same lines, the user wins."""
+        if (done := Path(self._trial.folder, f"edits-{number}")).exists():
+            return
+        hidden = [os.path.relpath(path, self._origin) for path in self._trial.hidden]
+        with (
+            self._repository.reading() as read,
+            tempfile.TemporaryDirectory(dir=self._trial.folder) as folder,
+        ):
+            base, theirs, ours = (Path(folder, name) for name in ("base", "theirs", "ours"))
+            for path, (before, after) in edits_between(self._repository, old, new).items():
+                if any(is_under(path, each) for each in hidden):
+                    continue
+                if after:
+                    theirs.write_bytes(read(after.object))
+                    place = self.cwd / path
+                    if before and os.path.realpath(place) == str(place) and place.is_file():
+                        base.write_bytes(read(before.object))
+                        shutil.copyfile(place, ours)
+                        merge = "merge-file", "--theirs", "-p", *map(str, (ours, base, theirs))
+                        with suppress(SegueError):  # Binary files are not merged.
+                            theirs.write_bytes(self._repository.run(*merge))
+                    theirs.chmod(stat.S_IMODE(after.mode) | stat.S_IWUSR)
+                self.put(path, theirs if after else None)
+        done.touch()
 
     def bring(self, path: str) -> None:
         """Makes a file or a folder of the copy what it is in the original today."""
@@ -176,6 +203,23 @@ class TrialCopy:
                 subprocess.run(argv, cwd=self.cwd, env=env, capture_output=True, timeout=GIT_SECONDS)
             except subprocess.TimeoutExpired:
                 raise SegueError(f"git did not end within {GIT_SECONDS} s.") from None
+
+
+def edits_between(
+    repository: Repository, old: str, new: str
+) -> dict[str, tuple[FileEntry | None, FileEntry | None]]:
+    """Returns the plain files that differ between two checkpoints, except git's own."""
+    with repository.reading() as read:
+        before, after = (
+            {
+                path: it
+                for path, it in Checkpoint(repository, read, commit).everything().items()
+                if stat.S_ISREG(it.mode) and it.object and ".git" not in path.split("/")
+            }
+            for commit in (old, new)
+        )
+    pairs = {path: (before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys())}
+    return {path: (a, b) for path, (a, b) in pairs.items() if (a and a.object) != (b and b.object)}
 
 
 def _is_folder(path: Path) -> bool:

@@ -16,6 +16,8 @@ class Later(Record):
     message: Message
     replies: int | None = None
     """How many replies its turn had by then. None if it came between turns."""
+    edits: tuple[str, str] | None = None
+    """Two checkpoints, between which the user changed files by hand."""
 
 
 class Change(Record):

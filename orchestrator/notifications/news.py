@@ -103,9 +103,9 @@ def _of_session(reader: Reader, info: Info, stored: StoredEvent, settings: Notif
 
 
 def _lasted(reader: Reader, session: str, ended: StoredEvent) -> float:
-    before = reader.last_of(session, "turn_ended", ended.seq)
-    for stored in list(reader.scan(session, ["message_added"], before.seq if before else 0, ended.seq)):
-        if isinstance(added := decode(stored), e.MessageAdded) and added.starts_turn:
+    before, kinds = reader.last_of(session, "turn_ended", ended.seq), ["message_added", "turn_continued"]
+    for stored in list(reader.scan(session, kinds, before.seq if before else 0, ended.seq)):
+        if not isinstance(added := decode(stored), e.MessageAdded) or added.starts_turn:
             return ended.at - stored.at
     return 0
 

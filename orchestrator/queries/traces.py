@@ -136,6 +136,8 @@ class Tracing:
             case e.MessageAdded() if event.starts_turn:
                 self._turn_context(stored, parse_traceparent([event.traceparent or ""]))
                 self._record_text(self._turn, "gen_ai.input.messages", event.message.text, "user")
+            case e.TurnContinued():
+                self._turn_context(stored, None)
             case e.RequestSent():
                 self._request(stored, event)
             case e.ReplyReceived():

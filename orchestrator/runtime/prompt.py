@@ -61,6 +61,7 @@ async def _request(active: ActiveSession) -> AfterCommit | None:
     active.report(o.ReadyToRequest())
     if pending(state) != "ask" or state.prompting.stale:
         return None
+    await trials.follow_edits(active)
     await hooks.before_request(active)
     await send_ahead(active)
     return await (external.prompt(active) if state.chosen.model.external else ask(active))

@@ -25,3 +25,15 @@ async def put_away(active: ActiveSession) -> None:
     if (copy := _own_copy(active)) and copy.is_made:
         await active.close()
         await asyncio.to_thread(copy.put_away)
+
+
+async def follow_edits(active: ActiveSession) -> None:
+    """Makes the changes to files that came with the recorded messages so far."""
+    state = active.state
+    if state.replayed and state.setup.trial and (copy := _own_copy(active)):
+        for number, later in enumerate(state.setup.trial.later[: state.replayed]):
+            if later.edits:
+                try:
+                    await asyncio.to_thread(copy.follow_edits, number, *later.edits)
+                except OSError as error:
+                    raise SegueError(f"The user's recorded edits could not be made: {error}") from None

@@ -64,6 +64,7 @@ def point_before(state: State, turns: int) -> int:
         for session, _, seq in [entry.ref.partition(":")]
         if session == state.id and isinstance(entry.item, Message) and entry.item.origin in ("user", "parent")
     ]
+    prompts[:0] = [state.continued] * bool(state.continued)
     if not 0 < turns <= len(prompts):
         has = f"{len(prompts) or 'no'} turn{'s' * (len(prompts) != 1)}"
         raise BadInput(f"Session {state.id} has {has} of its own to rewind.")

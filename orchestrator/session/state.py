@@ -245,6 +245,8 @@ class Requests:
 class Family:
     children: dict[str, e.ChildStarted] = field(default_factory=dict)
     reports: dict[str, e.ChildFinished] = field(default_factory=dict)
+    inherited: dict[str, e.ChildStarted] = field(default_factory=dict)
+    """The finished workers of the session that this is a fork of. It may merge their work."""
     owes_report: bool = False
     """The parent or the batch still waits for the result of the first turn."""
 
@@ -321,6 +323,8 @@ class State:
     """Those that the open turn works for."""
     schedules: list[str] = field(default_factory=list)
     """The names of those that the agent made."""
+    continued: int = 0
+    """The event with which it took up its source's turn."""
     replayed: int = 0
     """How many of its trial's later messages it has had."""
 

@@ -237,15 +237,19 @@ def progress(state: State, child: str) -> str:
     return state.family.reports[child].outcome if child in state.family.reports else "running"
 
 
-def known_child(state: State, given: str) -> str:
+def known_child(state: State, given: str, inherited: bool = False) -> str:
     """Finds a sub-agent by its id or its name or, if it is the only one of its agent, by that."""
-    children, wanted = state.family.children.values(), given.strip().casefold()
+    children, wanted = [*state.family.children.values()], given.strip().casefold()
+    names = {it.name.casefold() for it in children}
+    children += [
+        it for it in state.family.inherited.values() if inherited and it.name.casefold() not in names
+    ]
     found = [it for it in children if wanted in (it.child, it.name.casefold())]
     found = found or [it for it in children if it.agent.casefold() == wanted]
     if len(found) != 1:
-        names = ", ".join(it.name or it.child for it in found or children) or "none"
+        listed = ", ".join(it.name or it.child for it in found or children) or "none"
         problem = "could mean several sub-agents" if found else "is no sub-agent of this session. It has"
-        raise BadInput(f"`{one_line(given, 60)}` {problem}: {one_line(names, 2000)}.")
+        raise BadInput(f"`{one_line(given, 60)}` {problem}: {one_line(listed, 2000)}.")
     return found[0].child
 
 

@@ -30,8 +30,11 @@ def go_on(draft: Draft, command: Continue) -> None:
     for text in change.pins:
         draft.record(e.MessageAdded(message=Message(origin="pin", text=text)))
     if source.turn and is_unfinished(source):
-        given = command.model_dump(include={"fingerprint", "binding"})
-        draft.record(e.TurnContinued(replies=source.turn.replies, **given))
+        draft.record(
+            e.TurnContinued(
+                replies=source.turn.replies, fingerprint=command.fingerprint, binding=command.binding
+            )
+        )
     else:
         begin_next_turn(draft, command.binding)
 

@@ -87,7 +87,9 @@ class Bisection:
         """Trials run side by side, so each is chosen as if the ones before had given a likely result."""
         whole, random, chosen = sum(self._weights), Random(sum(self.tried)), list[int]()
         weights = [it / whole for it in self._weights]
-        for _ in range(count):
+        if self._verdict(final=False) == "found":
+            chosen += [it for it in self._unseen_sides() if it in among][:1] * min(count, 2)
+        for _ in range(count - len(chosen)):
             masses = self._by_cause(iter(weights))
             arms = self._worth_a_look(masses, among)
             chosen.append(arm := max(arms, key=lambda it: self._gain(weights, masses, it)))
@@ -124,6 +126,16 @@ class Bisection:
 
     def verdict(self, final: bool = False) -> Verdict:
         """With `final`, no more trials are to come, and a short list of suspects is better than none."""
+        found = self._verdict(final)
+        return "undecided" if found == "found" and self._unseen_sides() else found
+
+    def _unseen_sides(self) -> list[int]:
+        """Returns where the first suspect has had no trial. Nothing is blamed by elimination alone."""
+        arm = self.suspects()[0].arm
+        sides = (arm - 1, arm) if arm < self.points else (arm, self.places[arm])
+        return [side for side, (_, tried) in zip(sides, self.counts(arm), strict=True) if not tried]
+
+    def _verdict(self, final: bool) -> Verdict:
         chances, best = self._chances(), [it.chance for it in self.suspects()]
         none = chances[_FROM_START] + chances[_NO_CAUSE]
         if none >= (0.75 if final else _SURE):

@@ -21,7 +21,7 @@ def test_the_demo_needs_no_key_and_ignores_a_decoy_package(own_segue, tmp_path):
     done = own_segue("demo", env={KEY_NAME: None})
     assert "scripted" in done.stdout and "session/fold.py: This module rebuilds" in done.stdout
     assert "Summarizing chunk 2/" in done.stderr
-    assert ", a trim: 100% of" in done.stdout and "changed against control: better" in done.stdout
+    assert "1. Event 20, a trim" in done.stdout and "changed against control: better" in done.stdout
     own_segue("down")
     for line in done.stdout.partition("Look around\n")[2].splitlines():
         if not line.endswith((" ui", "--undo")):

@@ -1,6 +1,7 @@
 """`whatif`, `bisect` and `fork --resume`, on recorded runs with planted causes."""
 
 import re
+import subprocess
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -151,3 +152,43 @@ def test_a_fork_resumes_its_turn_with_another_agent_and_no_new_message(segue, tm
         copy = segue.json("fork", session, "--at", at, "--agent-file", roomy, "--resume")["session"]
         assert segue.json("wait", copy)["reply"] == "Done."
     assert (project / "out").read_text() == "6543" and "message_added" not in segue.events(copy)
+    segue("rewind", copy)
+    assert not (project / "out").exists()
+
+
+def test_the_users_edits_come_with_the_message_that_followed_them(segue, tmp_path, project):
+    def answer(request):
+        said = request.last_text
+        return use("shell", cmd=said.removeprefix("Run ")) if said.startswith("Run ") else "Done."
+
+    with FakeModel(answer) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        session = segue.json("run", file, "Run seq 9 >out", "--yolo", "--cwd", project)["session"]
+        (project / "spec").write_text("6543")
+        segue("send", session, "Run cat spec >>out")
+        good = segue.json("whatif", session, *CHECK, "--pin", "Hm.", "--at", 1, "--repeats", 1)
+        (project / "out").write_text("broken by hand")
+        segue("send", session, "Run touch other")
+        [first, *_] = segue.json("bisect", session, *CHECK)["suspects"]
+    assert rates(good) == [1, 1] and "+6543" in segue("diff", good["trials"][0]["session"]).stdout
+    assert first["seq"] == seq_of(segue, session, "message_added", 2) and first["what"][-1].endswith(
+        "changed out"
+    )
+
+
+def test_a_trial_merges_the_work_of_a_recorded_worker(segue, tmp_path, project):
+    def answer(request):
+        if "You are worker" in request.text:
+            return "Done." if request.results else use("write_file", path="out", content="6543")
+        if not request.results:
+            return use("transfer_task", agent="worker", task="Do.", name="w")
+        return use("merge_work", name="w") if "Pinned" in request.last_text else "Finished."
+
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    with FakeModel(answer) as model:
+        worker = {"worker": {"toolsets": FILES, "worktree": True}}
+        file = agent_file(tmp_path, model, toolsets=FILES, sub_agents=["worker"], agents=worker)
+        session = segue.json("run", file, "Go.", "--yolo", "--cwd", project)["session"]
+        at = seq_of(segue, session, "tool_finished")
+        found = segue.json("whatif", session, *CHECK, "--pin", "Merge.", "--at", at, "--repeats", 1)
+    assert rates(found) == [0, 1] and not (project / "out").exists()

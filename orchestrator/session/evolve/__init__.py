@@ -134,7 +134,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.TurnContinued():
             prompting.keys_given(state, event)
             calls.bind(state, event.binding)
-            state.turn = Turn(state.spending.worked, state.seq, replies=event.replies)
+            state.turn, state.continued = (
+                Turn(state.spending.worked, state.seq, replies=event.replies),
+                state.seq,
+            )
         case e.TrialCut():
             assert state.turn
             state.turn.cut = state.turn.cut or event.reason

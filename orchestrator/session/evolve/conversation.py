@@ -80,6 +80,8 @@ def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
     if event.move == "fork" and not event.foreign:
         # With the same prompt the prefix is the same, so the provider's cache and signatures still hold.
         said.view, said.summary = incoming, source.conversation.summary
+        workers = (it for it in source.family.children.values() if it.child in source.family.reports)
+        state.family.inherited = source.family.inherited | {it.child: it for it in workers if it.worktree}
         state.prompting.frozen = source.prompting.frozen
         state.prompting.added_tools = source.prompting.added_tools
         state.prompting.learned_windows = dict(source.prompting.learned_windows)

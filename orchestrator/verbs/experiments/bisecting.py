@@ -106,8 +106,12 @@ class _Search:
             and (isinstance(event, e.ContextRewritten) or (seq in replayed and seq > first))
         ]
         places = [next(n for n, it in enumerate(points) if it >= seq) for seq in self._probed]
+        # To leave out the edits that came with a message, a trial starts before it.
+        starts = [
+            max(at - (seq in recording.edited), 0) for at, seq in zip(places, self._probed, strict=True)
+        ]
         self.model = bisection.Bisection(len(points), places)
-        self._events = [points[place] for place in self.model.places]
+        self._events = [*points, *(points[place] for place in starts)]
         self._names = [f"event {it}" for it in points] + [f"without {it}" for it in self._probed]
         self._firsts: dict[int, Plan] = {}
 

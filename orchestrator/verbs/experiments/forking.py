@@ -48,6 +48,8 @@ class Forks:
     ) -> Trial:
         require_adoptable(state)
         recording, at = self._recording, state.seq
+        if state.family.unreported:
+            raise BadInput(f"Sub-agents are at work at event {at}, and a fork has none of them.")
         later, keep, messages, restored = recording.later(at), None, [], []
         for seq in without:
             event = recording.events.get(seq)
@@ -76,11 +78,15 @@ class Forks:
             keep=None if keep is None else tuple(keep),
             answers={calls[seq]: text for seq, text in results.items() if seq > at},
             later=tuple(later.values()),
+            checkpoints=not self._lab.rounds,
         )
 
     def _not_one(self, seq: int, kind: str) -> BadInput:
         session = self._recording.session
-        return BadInput(f"Event {seq} is no {kind} of this run.", f"`segue log {session}` lists its events.")
+        return BadInput(
+            f"Event {seq} is no {kind} of this run, or a rewind has taken it back.",
+            f"`segue log {session}` lists its events.",
+        )
 
     def _in_context(self, state: State, seq: int) -> int:
         if not any(entry.ref == f"{state.id}:{seq}" for entry in state.view):

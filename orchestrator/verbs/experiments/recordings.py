@@ -1,18 +1,25 @@
 """Reads a recorded session for what its trials need: where they can start, and what its user said later."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
-from orchestrator.model.errors import BadInput
+from orchestrator.files.repository import Repository
+from orchestrator.files.trial_copy import edits_between
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Message, Reply, Usage
 from orchestrator.model.trial import Later
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.changes import session_steps
 from orchestrator.session import events as e
+from orchestrator.session.evolve.files import mark_at
 from orchestrator.session.evolve.trials import removed
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.trials import replies_in
+from orchestrator.system.home import checkpoints
 
 
 class Point(NamedTuple):
@@ -34,7 +41,10 @@ class Recording:
         self.points: list[Point] = []
         self._later: list[tuple[int, Later]] = []
         self._usage: list[tuple[int, Usage]] = []
+        self.edited: dict[int, list[str]] = {}
+        """The files that the user changed by hand, by the message that they came with."""
         self._read()
+        self._find_edits()
 
     def _read(self) -> None:
         lineage, state = self._archive.lineage(), State(self.session)
@@ -65,6 +75,31 @@ class Recording:
                 pending[stored.seq] = event
             lineage.apply(state, stored, event)
         self.events = dict(sorted((self.events | pending).items()))
+
+    def _find_edits(self) -> None:
+        """What changed between two steps goes with the first message between them."""
+        work, rewinds = self.work, self.last.files.rewound_at
+        repository = Repository.of(checkpoints(self._archive.home), work.directory)
+        steps = [it for it in work.steps if it.ref not in work.taken_back and not it.after.problem]
+        times = [mark_at(self.last, seq).at for seq, _ in self._later]
+        for earlier, following in pairwise(steps):
+            place, commits = (
+                bisect_left(times, earlier.ended),
+                (earlier.after.commit, following.before.commit),
+            )
+            between = place < len(times) and times[place] <= following.began
+            if (
+                between
+                and commits[0] != commits[1]
+                and not any(earlier.ended < it < following.began for it in rewinds)
+            ):
+                with suppress(SegueError):
+                    if paths := list(edits_between(repository, *commits)):
+                        seq, later = self._later[place]
+                        self._later[place], self.edited[seq] = (
+                            (seq, later.model_copy(update={"edits": commits})),
+                            paths,
+                        )
 
     @property
     def start(self) -> int:

@@ -11,6 +11,7 @@ from orchestrator.files.repository import Owner, Pruned, Repository
 from orchestrator.model.errors import BadInput
 from orchestrator.model.trial import Snapshot
 from orchestrator.queries.changes import SessionSteps, checkpoint_near
+from orchestrator.session.evolve.files import mark_at
 from orchestrator.session.state import State
 from orchestrator.system.git_root import git_root
 from orchestrator.system.home import checkpoints
@@ -67,6 +68,13 @@ class Snapshots:
     def recorded(self, work: SessionSteps, state: State) -> Snapshot:
         """`state` is that of the first session of `work`, at the event."""
         trial, commit = state.setup.trial, checkpoint_near(work, state.seq, state.updated, time.time())
+        ahead = work._replace(taken_back=set()).after(state.seq, state.updated)
+        if ahead and (past := [it for it in work.steps if it.ended <= state.updated]):
+            # What the user changed by hand between two steps is there from the message that followed it.
+            asked = state.turn and mark_at(state, state.turn.began).at > past[-1].ended
+            rewound = any(past[-1].ended < it < ahead[0].began for it in work.family[0].files.rewound_at)
+            if not (rewound or past[-1].after.problem or ahead[0].after.problem):
+                commit = ahead[0].before.commit if asked else past[-1].after.commit
         if trial and not work.after(0, 0):
             return trial.files
         if commit is None and work.steps:  # The user may have changed the files since, or mended the fault.

@@ -6,6 +6,7 @@ from orchestrator.model.items import Entry, Message, Reply, ToolResult
 from orchestrator.model.text import one_line
 from orchestrator.session import events as e
 from orchestrator.session.evolve.trials import removed
+from orchestrator.session.rewinding import named
 from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.verb import Data
 
@@ -60,7 +61,14 @@ def described(
         trials_after=after[1],
         chance=chance,
         at=at,
-        what=list(map(_line, entries)),
+        what=[
+            *map(_line, entries),
+            *(
+                f"With event {it}, the user had changed {named(recording.edited[it])}"
+                for it in span
+                if it in recording.edited
+            ),
+        ],
     )
 
 
