@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -174,6 +175,10 @@ async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Outpu
 async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output | None:
     """Streams the call's output, and keeps it on an interrupt. Returns None while it waits for the user."""
     held = active.held_command
+    if active.lost_variables and not (held or toolbox.targets(call)):
+        named = set(re.findall(r"\$\{?(\w+)", call.arguments))
+        if not named.isdisjoint(active.lost_variables):
+            return Output("Not run: it uses a variable that has no value now.", error=True)
     printout = held.printout if held else Printout(LiveOutput(active, call.id).add)
     try:
         if toolbox.may_ask_for_hosts(call):

@@ -6,9 +6,16 @@ from tests.fake_model import FakeModel, use
 from tests.harness import agent_file
 
 
-@pytest.mark.parametrize(("restart", "expected"), [(False, "the starter"), (True, "the approver")])
-def test_an_approver_lends_an_environment_only_if_the_engine_has_lost_the_sessions(
-    own_segue, tmp_path, restart, expected
+@pytest.mark.parametrize(
+    ("restart", "approver", "expected"),
+    [
+        (False, "the approver", "the starter"),
+        (True, "the starter", "the starter"),
+        (True, "the approver", "Not run: it uses a variable that has no value now."),
+    ],
+)
+def test_an_approver_only_brings_back_the_values_that_the_session_had(
+    own_segue, tmp_path, restart, approver, expected
 ):
     with FakeModel([use("shell", cmd="echo $WHO"), "Done."]) as model:
         file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
@@ -16,5 +23,5 @@ def test_an_approver_lends_an_environment_only_if_the_engine_has_lost_the_sessio
         if restart:
             own_segue("down")
             own_segue("up", env={"WHO": "a stranger"})
-        own_segue("approve", session, env={"WHO": "the approver"})
+        own_segue("approve", session, env={"WHO": approver})
     assert model.requests[1].results[0].text.splitlines()[0] == expected
