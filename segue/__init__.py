@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from orchestrator.model.listing import Info as SessionInfo
     from orchestrator.model.statuses import Status
     from orchestrator.verbs.context.compaction import Compacted
+    from orchestrator.verbs.experiments.bisecting import Bisected
+    from orchestrator.verbs.experiments.reports import Evaluation
     from orchestrator.verbs.run.batch_status import BatchSummary, TaskStatus
     from orchestrator.verbs.run.follow import Result
 
@@ -25,8 +27,10 @@ __all__ = [
     "AsyncClient",
     "BadInput",
     "BatchSummary",
+    "Bisected",
     "Client",
     "Compacted",
+    "Evaluation",
     "Event",
     "Model",
     "Result",
@@ -45,8 +49,10 @@ _ON_DEMAND = {
     "Approval": "client.running",
     "AsyncClient": "client.asynchronous",
     "BatchSummary": "verbs.run.batch_status",
+    "Bisected": "verbs.experiments.bisecting",
     "Client": "client.api",
     "Compacted": "verbs.context.compaction",
+    "Evaluation": "verbs.experiments.reports",
     "Event": "client.typed_events",
     "Model": "client.agents",
     "Result": "verbs.run.follow",

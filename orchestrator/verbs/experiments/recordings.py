@@ -38,6 +38,8 @@ class Recording:
             raise BadInput(f"Session {session} has made no request of its own, so it cannot be run again.")
         self.events: dict[int, e.Event] = {}
         """Those that no rewind has taken back."""
+        self.first = 1
+        """What came before this event is a bundle's, whose agent and permissions do not apply here."""
         self.points: list[Point] = []
         self._later: list[tuple[int, Later]] = []
         self._usage: list[tuple[int, Usage]] = []
@@ -67,6 +69,8 @@ class Recording:
             ):
                 replies = state.turn.replies if state.turn else None
                 self._later.append((stored.seq, Later(message=event.message, replies=replies)))
+            elif isinstance(event, e.SessionRestored):
+                self.first, self.events, self.points, self._later, pending = stored.seq, {}, [], [], {}
             elif isinstance(event, e.Rewound) and event.conversation and not event.undo:
                 pending = {seq: it for seq, it in pending.items() if seq <= event.to}
             if stands:
@@ -109,7 +113,7 @@ class Recording:
             *(it.seq for it in self.points[:1]),
             self.last.seq,
         )
-        return max(first, 1)
+        return max(first, self.first)
 
     def state(self, seq: int) -> State:
         return self._archive.state(self.session, seq)

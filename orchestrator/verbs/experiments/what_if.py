@@ -71,8 +71,8 @@ class WhatIf(Experiment):
         """From inside a step it goes back to the step's start, unless what changes is in that step."""
         changing, last = [*self.results, *self.without], recording.last.seq
         at = max(changing, default=recording.start) if self.at is None else self.at
-        if not 1 <= at <= last:
-            raise BadInput(f"Session {recording.session} has events 1 to {last}.")
+        if not recording.first <= at <= last:
+            raise BadInput(f"Session {recording.session} can run on from events {recording.first} to {last}.")
         if (state := recording.state(at)).safe:
             return state
         ahead = any(state.safe_seq < it <= at for it in changing)
