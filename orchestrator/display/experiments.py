@@ -76,7 +76,7 @@ def set_apart(trials: Sequence[TrialResult]) -> Iterator[str]:
             reason = Counter(it.reason for it in found).most_common(1)[0][0]
             example = next(it.session for it in found if it.reason == reason)
             advice *= status == "error" or "reaches outside" in reason
-            why = one_line(reason, 300)
+            why = one_line(reason, 700)
             yield f"{label}: {len(found):,}. In {example}: {why}\n{advice}".strip()
 
 

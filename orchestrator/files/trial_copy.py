@@ -6,18 +6,16 @@ The agent may have left links anywhere, so nothing here reads or writes through 
 import os
 import shutil
 import stat
-import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from eventstore.codec import pack, unpack
-from orchestrator.files import shared_dependencies
+from orchestrator.files import shared_dependencies, trial_history
 from orchestrator.files.listings import Checkpoint, FileEntry
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox import caches
-from orchestrator.files.worktree import GIT_SECONDS, IDENTITY
 from orchestrator.model.changes import REBUILT, is_under
 from orchestrator.model.errors import SegueError
 from orchestrator.model.trial import Trial
@@ -49,13 +47,21 @@ class TrialCopy:
         depth = len(Path(self._trial.files.inner).parts)
         return self._origin.parents[depth - 1] if depth else self._origin
 
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Returns the variables that must differ. Git's address is for a user who set one in the project."""
+        return {"EMAIL": env.get("EMAIL") or "segue@localhost"} | shared_dependencies.relocated(
+            env, self.origin_top, self.top
+        )
+
     def sight(self) -> tuple[list[Path], list[Path]]:
         """Returns what the sandbox must show, and what it must hide."""
         files = self._trial.files
         homes = [self._origin, *[Path(files.project)] * bool(files.project)]
         shared = [home / path for home in homes for path in files.shared]
         hidden = [*homes, self.origin_top / ".git", *map(Path, self._trial.hidden)]
-        return [*shared, *[self.origin_top] * bool(self._trial.files.inner)], hidden
+        shared += [self.origin_top, self.top] * bool(files.inner)
+        objects = [Path(files.objects)] * bool(files.objects)
+        return shared + objects * self._trial.history, hidden + [it.parent for it in objects]
 
     def make(self, undone: Callable[[str], bool] = lambda path: False) -> list[str]:
         """Lays out the files, with what the trial has changed. Returns the changes that `undone` left out."""
@@ -63,9 +69,9 @@ class TrialCopy:
         self.cwd.mkdir(mode=0o700, parents=True)
         if self._trial.files.commit:
             self._lay_out()
-        stamps, left_out = dict(_stamps(self.cwd)), []
+        stamps, left_out = self._stamp_all(), []
         for path, source in self.changed().items():
-            if source and _is_folder(source) and _is_folder(self.cwd / path):
+            if source and _is_folder(source) and _is_folder(self._root_of(path) / path):
                 continue
             if undone(path):
                 left_out.append(path)
@@ -83,14 +89,14 @@ class TrialCopy:
 
     def put(self, path: str, source: Path | None) -> None:
         """Makes a path of the copy what `source` is, without a folder's contents. None removes it."""
-        place = self.cwd
+        place = root = self._root_of(path)
         for part in Path(path).parts[:-1]:
             if not _is_folder(place := place / part):
                 if source is None:
                     return
                 place.unlink(missing_ok=True)
                 place.mkdir()
-        _put(self.cwd / path, source)
+        _put(root / path, source)
 
     def follow_edits(self, number: int, old: str, new: str) -> None:
         """Makes the user's edits in the copy, once. Where both changed the same lines, the user wins."""
@@ -133,7 +139,7 @@ class TrialCopy:
         if not self.is_made:
             return
         before: _Stamps = unpack(self._stamps.read_bytes())
-        now = dict(_stamps(self.cwd)) if os.path.realpath(self.cwd) == str(self.cwd) else {}
+        now = self._stamp_all() if os.path.realpath(self.cwd) == str(self.cwd) else {}
         self._removed.unlink(missing_ok=True)
         caches.remove(self.changes)
         self.changes.mkdir()
@@ -141,7 +147,7 @@ class TrialCopy:
             if stamp != before.get(path):
                 (self.changes / path).parent.mkdir(parents=True, exist_ok=True)
                 with suppress(PermissionError):
-                    _put(self.changes / path, self.cwd / path)
+                    _put(self.changes / path, self._root_of(path) / path)
         write_private(self._removed, pack(sorted(before.keys() - now.keys())))
         self.remove()
 
@@ -153,13 +159,11 @@ class TrialCopy:
         files = self._trial.files
         hidden = [os.path.relpath(path, self._origin) for path in self._trial.hidden]
         with self._repository.reading() as read:
-            entries = Checkpoint(self._repository, read, files.commit).everything()
-            # A `.git` file leads to the real repository, and a history with gaps is of no use.
-            whole = not any(it.omission for path, it in entries.items() if path.startswith(".git/objects/"))
-            has_history = self._trial.history and whole and ".git/HEAD" in entries
-            for path, entry in sorted(entries.items()):
+            checkpoint = Checkpoint(self._repository, read, files.commit)
+            for path, entry in sorted(checkpoint.everything().items()):
                 parts, place = path.rstrip("/").split("/"), self.cwd / path
-                in_git = ".git" in parts and not (has_history and (parts[-1] != ".git" or entry.folder))
+                # A `.git` file leads to a real repository.
+                in_git = parts[0] == ".git" or (parts[-1] == ".git" and not entry.folder)
                 if in_git or any(is_under(path.rstrip("/"), each) for each in hidden):
                     continue
                 place.parent.mkdir(parents=True, exist_ok=True)
@@ -175,34 +179,35 @@ class TrialCopy:
                     place.chmod(stat.S_IMODE(entry.mode))
                     if entry.mtime:  # Build tools go by these.
                         os.utime(place, ns=(entry.mtime, entry.mtime))
-        for home in filter(None, (files.origin, files.project)):
-            shared_dependencies.share(
-                Path(home), self.cwd, [it for it in files.shared if Path(home, it).is_dir()]
-            )
-        self._link_surroundings()
-        if files.git and not has_history:
-            self._begin_history()
+            for home in filter(None, (files.origin, files.project)):
+                there = [it for it in files.shared if Path(home, it).is_dir()]
+                shared_dependencies.share(Path(home), self.cwd, there)
+            self._link_surroundings()
+            if files.objects:
+                trial_history.begin(self._trial, self.top, checkpoint, read)
 
     def _link_surroundings(self) -> None:
         """A folder inside a repository may need what is beside it. That is read where it is."""
         real, own = self.origin_top, self.top
         for part in Path(self._trial.files.inner).parts:
             with suppress(OSError):
-                for name in set(os.listdir(real)) - {part, ".git"}:
+                names = set(os.listdir(real)) - {part, ".git"}
+                paths = [str((real / name).relative_to(self.origin_top)) for name in names]
+                shared_dependencies.share(self.origin_top, self.top, paths)
+                for name in names - set(os.listdir(own)):
                     (own / name).symlink_to(real / name)
             real, own = real / part, own / part
 
-    def _begin_history(self) -> None:
-        """The commit is the same each time, so that the trial's own commits still lead to it."""
-        when = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@1000000000 +0000")
-        plain = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        env = {"PATH": os.environ.get("PATH", os.defpath), **plain, **IDENTITY, **when}
-        for step in ("init -q -b main", "add -A --ignore-errors", "commit -q --allow-empty -m Start"):
-            argv = ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *step.split()]
-            try:
-                subprocess.run(argv, cwd=self.cwd, env=env, capture_output=True, timeout=GIT_SECONDS)
-            except subprocess.TimeoutExpired:
-                raise SegueError(f"git did not end within {GIT_SECONDS} s.") from None
+    def _root_of(self, path: str) -> Path:
+        """Paths start at the working directory, except git's own, which start at the repository's top."""
+        return self.top if is_under(path, ".git") else self.cwd
+
+    def _stamp_all(self) -> _Stamps:
+        own = {path: it for path, it in _stamps(self.cwd) if not is_under(path, ".git")}
+        git = self.top / ".git"
+        return own | (
+            {".git": []} | {f".git/{path}": it for path, it in _stamps(git)} if _is_folder(git) else {}
+        )
 
 
 def edits_between(

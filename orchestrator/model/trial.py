@@ -46,8 +46,8 @@ class Snapshot(Record):
     """Dependencies and large files, which no checkpoint has. They are read in `origin`."""
     inner: str = ""
     """Where `origin` is in its git repository, if that begins above it."""
-    git: bool = False
-    """Whether `origin` is in a repository."""
+    objects: str = ""
+    """Where git keeps its objects, if `origin` is in a repository."""
     of_today: bool = False
     """It was taken for the batch, and not by a session."""
 

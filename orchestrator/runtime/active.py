@@ -126,8 +126,8 @@ class ActiveSession:
             if state.in_worktree
             else {}
         )
-        if (trial := state.setup.trial) and not state.in_worktree:
-            own = shared_dependencies.relocated(self.env, Path(trial.files.origin), Path(trial.copy_path))
+        if (copy := self.trial_copy) and not state.in_worktree:
+            own = copy.environment(self.env)
         return {**self.env, **own, MARK: state.id}
 
     @property

@@ -1,6 +1,5 @@
 """This module takes a sub-agent's work from its worktree into its parent's directory, for `merge_work`."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +37,7 @@ async def merge(
     if not worker.in_worktree:
         raise BadInput(f"{name} has no worktree. What it changed is in your directory already.")
     if state.setup.trial and worker.id in state.family.inherited:
-        work = whole = await _from_the_recording(journal, worker.work.latest, place.cwd)
+        work = whole = _from_the_recording(journal, worker.work.latest, place.cwd)
     else:
         whole = await worktree.work_in(Path(worker.setup.cwd), place.env, worker.work.latest)
         work = worker.work.still_to_land(whole, "") if worker.work.landed else whole
@@ -67,17 +66,12 @@ async def merge(
     return Output(said)
 
 
-async def _from_the_recording(journal: Journal, work: Work | None, copy: Path) -> Work:
-    """Brings a recorded worker's trees into a trial's repository. They would show a hidden grader."""
+def _from_the_recording(journal: Journal, work: Work | None, copy: Path) -> Work:
+    """A trial has a recorded worker's trees if it has the project's history."""
     trial = journal.state.setup.trial
     assert trial
     with suppress(SegueError):
-        if work and trial.history and not trial.files.inner:
-            source, names = Trees.at(Path(trial.files.origin)), f"{work.base}\n{work.tree}\n".encode()
-            pack = await asyncio.to_thread(
-                source.run, "pack-objects", "--revs", "--stdout", "-q", stdin=names
-            )
-            await asyncio.to_thread(Trees.at(copy).run, "unpack-objects", "-q", stdin=pack)
+        if work and not trial.files.inner and Trees.at(copy).has(work.base, work.tree):
             return work
     journal.decide(TrialCut(reason="Cut short at a merge of a recorded worker, whose work it cannot have."))
     raise BadInput("Not run: this is a trial, and it cannot have that worker's work.")

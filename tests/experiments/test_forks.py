@@ -7,6 +7,7 @@ from threading import Thread
 
 import pytest
 
+from tests.experiments.test_evaluation import contents
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file
 
@@ -192,3 +193,32 @@ def test_a_trial_merges_the_work_of_a_recorded_worker(segue, tmp_path, project):
         at = seq_of(segue, session, "tool_finished")
         found = segue.json("whatif", session, *CHECK, "--pin", "Merge.", "--at", at, "--repeats", 1)
     assert rates(found) == [0, 1] and not (project / "out").exists()
+
+
+@pytest.mark.parametrize("where", ["top", "folder", "worktree"])
+def test_a_trial_has_gits_history_and_what_is_beside_its_folder(segue, tmp_path, project, where):
+    first = """mkdir -p a/app node_modules/dep; echo 1 >node_modules/dep/x
+        echo node_modules >.gitignore; echo 1 >a/lib
+        echo 1 >a/app/own; git init -q; git config user.name A; git config user.email a@b; git add -A
+        git commit -qm first; git gc -q; git worktree add -q ../other; cp -r node_modules ../other"""
+    subprocess.run(first, shell=True, cwd=project, check=True)
+    cwd = {"top": project, "folder": project / "a/app", "worktree": tmp_path / "other"}[where]
+    commit = "echo 2 >>new; git add -A; git -c user.name=A commit -qm "
+
+    def answer(request):
+        step = request.body.count(b'"tool_use"')
+        return (
+            "Done."
+            if step == 2
+            else use("shell", cmd=commit + ["second", "good" if "Pinned" in request.text else "bad"][step])
+        )
+
+    check = """top=$(git rev-parse --show-toplevel); cat $top/node_modules/dep/x $top/a/lib && git fsck &&
+        [ "$(git log --format=%s | xargs)" = "good second first" -a -z "$(git status -s)" ] &&
+        [ $(git diff --name-only HEAD~2 | wc -l) = 1 ]"""
+    with FakeModel(answer) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        session = segue.json("run", file, "Go.", "--yolo", "--cwd", cwd)["session"]
+        before, at = contents(project), seq_of(segue, session, "files_changed")
+        found = segue.json("whatif", session, "--check", check, "--pin", "Hm.", "--at", at, "--repeats", 1)
+    assert rates(found) == [0, 1] and contents(project) == before, found["trials"]

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from orchestrator.config.keys import Keys
-from orchestrator.files import shared_dependencies
 from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
 from orchestrator.files.trial_copy import TrialCopy
 from orchestrator.model.changes import is_under
@@ -26,7 +25,7 @@ from orchestrator.tools import launch
 from orchestrator.verbs.experiments.graders import Check
 
 SECONDS = 600
-_REPLY_BYTES, _NOTE_LENGTH = 100_000, 400
+_REPLY_BYTES, _NOTE_LENGTH = 100_000, 300
 _NOT_FOUND = 127
 
 
@@ -56,13 +55,15 @@ class Checker(NamedTuple):
                     copy.bring(path)
                 keys = Keys(self.team, self.env, folders=[str(copy.cwd), trial.files.origin])
                 env = {**keys.env_without, "SEGUE_REPLY": _as_variable(reply)}
-                env |= shared_dependencies.relocated(env, Path(trial.files.origin), copy.cwd)
+                env |= copy.environment(env)
                 ran = asyncio.run(self._run(check, trial, copy, env))
             except OSError as error:
                 raise SegueError(f"The check could not run: {error}") from None
             finally:
                 copy.remove()
-        output = trial.in_origin(keys.scrub(ran.text)).strip()[-_NOTE_LENGTH:]
+        output = trial.in_origin(keys.scrub(ran.text)).strip()
+        if len(output) > 2 * _NOTE_LENGTH:  # Some programs give the cause first, and others last.
+            output = f"{output[:_NOTE_LENGTH]} … {output[-_NOTE_LENGTH:]}"
         if ran.status == _NOT_FOUND and _lacks_its_program(check.command, env):
             raise SegueError(f"The check could not run: {output}")
         how = (

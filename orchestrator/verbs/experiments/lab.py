@@ -27,6 +27,7 @@ from orchestrator.session.commands import Rebind, SetCap
 from orchestrator.session.events import Setup
 from orchestrator.session.listing import uses_directory
 from orchestrator.session.rewinding import named
+from orchestrator.system.git_root import git_root
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.experiments import estimates
@@ -167,7 +168,8 @@ class Lab:
         ]
 
     def _history_is_clean(self, origin: str, hidden: tuple[str, ...]) -> bool:
-        if not (inside := [it for it in hidden if is_under(it, origin)]):
+        top = str(git_root(Path(origin)) or origin)
+        if not (inside := [it for it in hidden if is_under(it, top)]):
             return True
         with suppress(SegueError):
             return not any(

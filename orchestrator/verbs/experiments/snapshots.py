@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from orchestrator.batch.state import Batch
+from orchestrator.files import git_folders
 from orchestrator.files.checkpoints import take
 from orchestrator.files.listings import Checkpoint, FolderListing
 from orchestrator.files.repository import Owner, Pruned, Repository
@@ -98,13 +99,14 @@ class Snapshots:
             for path, it in omitted
             if it and it.omitted in ("large", "dependencies") and ".git" not in path.split("/")
         ]
-        top = git_root(Path(origin)) if os.path.isdir(origin) else None
-        inside = top and top != Path(origin) and top != Path(self._connection.env.get("HOME", "/"))
+        git = git_folders.find(Path(origin)) if os.path.isdir(origin) else None
+        if git and git.top == Path(self._connection.env.get("HOME", "/")) != Path(origin):
+            git = None  # A repository of dotfiles is not this project's.
         return Snapshot(
             origin=origin,
             store=origin,
             commit=commit,
             shared=tuple(sorted(shared, key=len)[:_MOST_SHARED]),
-            inner=os.path.relpath(origin, top) if inside else "",
-            git=top is not None,
+            inner=os.path.relpath(origin, git.top) if git and git.top != Path(origin) else "",
+            objects=str(git.common / "objects") if git else "",
         )
