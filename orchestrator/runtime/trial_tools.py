@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model.items import Call, Entry, Reply, ToolResult
+from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Arguments, Output, Place, Run, Tool
 from orchestrator.model.trial import Trial, call_key
@@ -12,12 +14,21 @@ from orchestrator.runtime.journal import Journal
 from orchestrator.session.events import TrialCut
 from orchestrator.session.state import SHORT_WAIT
 from orchestrator.tools.launch import Printout
+from orchestrator.tools.registry import preview
 from orchestrator.tools.toolbox import Toolbox
 
 _LOCAL_TOOLSETS = {
     *("filesystem", "shell", "background_jobs", "script", "git", "map", "skills"),
     *("think", "todo", "session_plan", "memory", "tasks", "plan"),
 }
+
+
+def local_tools(team: Team) -> set[str]:
+    """Names the tools that a trial really runs, as far as that shows without starting a toolset."""
+    toolsets = [it for agent in team.agents.values() for it in agent.toolsets]
+    kits = (preview(it) for it in toolsets if it.type in _LOCAL_TOOLSETS)
+    own = {*CORE_TOOLS, "merge_work", "search_tool", "add_tool"} - {"user_prompt"}
+    return own | {tool.name for kit in kits for tool in kit.tools}
 
 
 def answered(history: Sequence[Entry]) -> Iterator[tuple[Call, Entry]]:

@@ -27,6 +27,8 @@ def go_on(draft: Draft, command: Continue) -> None:
     change = trial.change if trial else Change()
     if change.results or change.without or change.restored:
         draft.record(e.ContextChanged(source=command.source, change=change.model_copy(update={"pins": ()})))
+    if source.files.watch:
+        draft.notify("Any background job that you started has ended. Start it again if you need it.")
     for text in change.pins:
         draft.record(e.MessageAdded(message=Message(origin="pin", text=text)))
     if source.turn and is_unfinished(source):

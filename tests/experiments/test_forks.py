@@ -138,7 +138,9 @@ def test_a_call_that_reaches_outside_gets_its_recorded_result_or_cuts_the_trial_
         )
         control, changed = segue.json(*command, code=1)["trials"]
         assert segue.json("wait", control["session"])["reply"] == recorded["reply"] and len(visits) == before
-        assert changed["status"] == "cut" and "/other" in changed["reason"]
+        lost = segue.json("bisect", recorded["session"], "--check", '! echo "$SEGUE_REPLY" | grep -q visit')
+        assert (lost["suspects"][0]["type"], lost["suspects"][0]["kind"]) == ("tool_finished", "result")
+        assert len(visits) == before and changed["status"] == "cut" and "/other" in changed["reason"]
         assert rates(segue.json(*command, "--live", "fetch")) == [1, 1] and "/other" in visits
         server.shutdown()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.runtime.trial_tools import local_tools
 from orchestrator.session import events as e
 from orchestrator.stats import bisection
 from orchestrator.verbs.connection import Connection
@@ -22,6 +23,7 @@ from orchestrator.verbs.verb import Update
 
 MAX_TRIALS, _MOST_TRIALS = 80, 10_000
 _ROUND, _USUAL = 4, 32
+_WITHHELD = "This result is not available."
 _GIVEN_UP_AFTER = 3
 """An arm is left alone once this many of its trials could not be graded."""
 
@@ -98,12 +100,20 @@ class _Search:
         self.forks, self.grader = Forks(lab, recording), Grader(lab)
         replayed = recording.later(0)
         first = min(replayed, default=0)
+        assert recording.last.setup.team
+        local = local_tools(recording.last.setup.team)
+        results = ((seq, it.result) for seq, it in recording.events.items() if isinstance(it, e.ToolFinished))
+        self._outside = {seq for seq, it in results if it.name not in local and not it.denied}
         # These would happen again in every trial that starts before them.
         self._probed = [
             seq
             for seq, event in recording.events.items()
             if seq <= points[-1]
-            and (isinstance(event, e.ContextRewritten) or (seq in replayed and seq > first))
+            and (
+                isinstance(event, e.ContextRewritten)
+                or seq in self._outside
+                or (seq in replayed and seq > first)
+            )
         ]
         places = [next(n for n, it in enumerate(points) if it >= seq) for seq in self._probed]
         # To leave out the edits that came with a message, a trial starts before it.
@@ -118,7 +128,9 @@ class _Search:
     def plan(self, arm: int, repeat: int) -> Plan:
         if arm not in self._firsts:
             state, probe = self._recording.state(self._events[arm]), arm - self.model.points
-            trial = self.forks.trial(state, without=self._probed[probe : probe + 1] if probe >= 0 else ())
+            probed = self._probed[probe : probe + 1] if probe >= 0 else []
+            withheld = dict.fromkeys(self._outside.intersection(probed), _WITHHELD)
+            trial = self.forks.trial(state, results=withheld, without=() if withheld else probed)
             key = self.forks.own_variant(state)
             [self._firsts[arm]] = self.forks.plans(self._names[arm], "trial", key, trial, range(1))
         return self._lab.plans(self._firsts[arm], range(repeat, repeat + 1), self.forks.hidden)[0]

@@ -76,7 +76,7 @@ class Forks:
                 restored=tuple(restored),
             ),
             keep=None if keep is None else tuple(keep),
-            answers={calls[seq]: text for seq, text in results.items() if seq > at},
+            answers={calls[seq]: text for seq, text in results.items() if seq > at or self._lab.rounds},
             later=tuple(later.values()),
             checkpoints=not self._lab.rounds,
         )

@@ -18,6 +18,10 @@ _GRADES = re.compile(r"check(s|er)?|grad(er?s?|ing)|verif(y|ier)|validate|eval(s
 _HOLDS_ANSWERS = re.compile(r"expect(ed)?|gold(en)?|hidden")
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|deno|bun|tsx|ruby|perl|php|Rscript|source|\.|run")
 _RUNS_TESTS = re.compile(r"\b(pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|tests?)\b")
+_RECIPES = {"make": ("Makefile",), "just": ("justfile",)} | dict.fromkeys(
+    ("npm", "pnpm", "yarn"), ("package.json",)
+)
+"""These say what a check runs, and honest work often changes them too."""
 _SETS_UP_TESTS = ("conftest.py", "pytest.ini", "sitecustomize.py")
 
 
@@ -84,6 +88,9 @@ def check_for(command: str, origin: str, said: str, named: Sequence[str], editab
         graders.append(path)
         if not re.search(rf"(?<![\w-]){re.escape(os.path.basename(path))}(?![\w-])", said):
             hidden.append(path)
+    recipes = (name for word, is_run in _words(command) if is_run for name in _RECIPES.get(word, ()))
+    others += filter(os.path.exists, (os.path.join(origin, name) for name in recipes))
+    others = [it for it in others if it not in graders]
     editable = [*editable, *(f"*{name}" for name in _SETS_UP_TESTS if name in said)]
     once = [tuple(dict.fromkeys(each)) for each in (graders, hidden, others, editable)]
     return Check(command, origin, *once)

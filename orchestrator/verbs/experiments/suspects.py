@@ -18,7 +18,7 @@ class Suspect(Data):
     type: str
     """The event's, as in `segue log`."""
     kind: str
-    """`step`, `message`, `trim` or `compaction`."""
+    """`step`, `message`, `result` of an outside tool, `trim` or `compaction`."""
     before: float | None
     """The pass rate of the nearest trials before it or, for what is no step, of those without it."""
     after: float | None
@@ -45,7 +45,7 @@ def described(
     results = [seq for seq, it in events.items() if isinstance(it, e.ToolFinished)]
     wrote = any(it.seq in span or it.seq - 1 in span for it in recording.last.files.steps if it.after.count)
     seq = results[-1] if results and not wrote else next(iter(events), span[0])
-    event, kind = events.get(seq), "message" if probed else "step"
+    event, kind = events.get(seq), "step" if not probed else "result" if results else "message"
     if isinstance(event, e.ContextRewritten) and probed:
         entries, kind = removed(recording.state(seq - 1).view, recording.state(seq).view), event.rewrite.kind
     else:
