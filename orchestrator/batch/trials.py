@@ -4,14 +4,18 @@ import os
 
 from orchestrator.batch import events as e
 from orchestrator.model.items import Message
+from orchestrator.model.trial import Trial
 from orchestrator.session.commands import Adopt, Command, Continue, Start
 from orchestrator.session.events import Setup
 
 
-def first_commands(settings: e.Configured, setup: Setup, task: e.Task, session: str) -> list[Command]:
+def started(settings: e.Configured, task: e.Task, session: str) -> Trial:
     assert task.trial
-    variant = settings.variants[task.variant]
-    trial = task.trial.model_copy(update={"folder": os.path.join(settings.setup.cwd, session)})
+    return task.trial.model_copy(update={"folder": os.path.join(settings.setup.cwd, session)})
+
+
+def first_commands(settings: e.Configured, setup: Setup, task: e.Task, session: str) -> list[Command]:
+    variant, trial = settings.variants[task.variant], started(settings, task, session)
     own = {
         "cwd": trial.copy_path,
         "trial": trial,

@@ -9,6 +9,7 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from eventstore.codec import pack, unpack
@@ -46,6 +47,10 @@ class TrialCopy:
     def origin_top(self) -> Path:
         depth = len(Path(self._trial.files.inner).parts)
         return self._origin.parents[depth - 1] if depth else self._origin
+
+    @cached_property
+    def _hidden(self) -> list[str]:
+        return [os.path.relpath(path, self._origin) for path in self._trial.hidden]
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Returns the variables that must differ. Git's address is for a user who set one in the project."""
@@ -102,14 +107,13 @@ class TrialCopy:
         """Makes the user's edits in the copy, once. Where both changed the same lines, the user wins."""
         if (done := Path(self._trial.folder, f"edits-{number}")).exists():
             return
-        hidden = [os.path.relpath(path, self._origin) for path in self._trial.hidden]
         with (
             self._repository.reading() as read,
             tempfile.TemporaryDirectory(dir=self._trial.folder) as folder,
         ):
             base, theirs, ours = (Path(folder, name) for name in ("base", "theirs", "ours"))
             for path, (before, after) in edits_between(self._repository, old, new).items():
-                if any(is_under(path, each) for each in hidden):
+                if self._is_hidden(path):
                     continue
                 if after:
                     theirs.write_bytes(read(after.object))
@@ -157,14 +161,13 @@ class TrialCopy:
 
     def _lay_out(self) -> None:
         files = self._trial.files
-        hidden = [os.path.relpath(path, self._origin) for path in self._trial.hidden]
         with self._repository.reading() as read:
             checkpoint = Checkpoint(self._repository, read, files.commit)
             for path, entry in sorted(checkpoint.everything().items()):
                 parts, place = path.rstrip("/").split("/"), self.cwd / path
                 # A `.git` file leads to a real repository.
                 in_git = parts[0] == ".git" or (parts[-1] == ".git" and not entry.folder)
-                if in_git or any(is_under(path.rstrip("/"), each) for each in hidden):
+                if in_git or self._is_hidden(path.rstrip("/")):
                     continue
                 place.parent.mkdir(parents=True, exist_ok=True)
                 if entry.omission:
@@ -197,6 +200,9 @@ class TrialCopy:
                 for name in names - set(os.listdir(own)):
                     (own / name).symlink_to(real / name)
             real, own = real / part, own / part
+
+    def _is_hidden(self, path: str) -> bool:
+        return any(is_under(path, each) for each in self._hidden)
 
     def _root_of(self, path: str) -> Path:
         """Paths start at the working directory, except git's own, which start at the repository's top."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.errors import BadInput
 from orchestrator.runtime.trial_tools import local_tools
 from orchestrator.session import events as e
 from orchestrator.stats import bisection
@@ -19,6 +19,7 @@ from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.experiments.reports import Report, TrialResult
 from orchestrator.verbs.experiments.suspects import Suspect, described
 from orchestrator.verbs.run.batch_status import BatchProgress
+from orchestrator.verbs.run.inputs import require_count
 from orchestrator.verbs.verb import Update
 
 MAX_TRIALS, _MOST_TRIALS = 80, 10_000
@@ -42,11 +43,7 @@ class Bisect(Experiment):
     max_trials: int = MAX_TRIALS
 
     def handle(self, connection: Connection) -> Bisected:
-        if not 1 <= self.max_trials <= _MOST_TRIALS:
-            raise BadInput(
-                f"{self.max_trials:,} is not from 1 to {_MOST_TRIALS:,}.",
-                Remedy("check_option", "max_trials"),
-            )
+        require_count(self.max_trials, _MOST_TRIALS, "max_trials")
         recording = Recording(connection.archive, connection.archive.resolve(self.session))
         session, points = recording.session, recording.points
         if not points:
@@ -54,7 +51,7 @@ class Bisect(Experiment):
                 f"Session {session} has had no reply from its model, so there is no step to blame."
             )
         lab = Lab(
-            self._with_whole_bar(connection), self, ("bisect", session, points[-1].seq), f"bisect {session}"
+            self._with_whole_bar(connection), self, ("bisect", session, points[-1]), f"bisect {session}"
         )
         if self.stop:
             return Bisected(**dict(lab.stop()))
@@ -96,7 +93,7 @@ class Bisect(Experiment):
 
 class _Search:
     def __init__(self, lab: Lab, recording: Recording) -> None:
-        self._lab, self._recording, points = lab, recording, [it.seq for it in recording.points]
+        self._lab, self._recording, points = lab, recording, recording.points
         self.forks, self.grader = Forks(lab, recording), Grader(lab)
         replayed = recording.later(0)
         first = min(replayed, default=0)

@@ -18,7 +18,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates, judge
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab, Plan, uses_files
-from orchestrator.verbs.experiments.options import Experiment, require_repeats
+from orchestrator.verbs.experiments.options import MAX_REPEATS, Experiment
 from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.experiments.reports import Evaluation, evaluation
 from orchestrator.verbs.run import inputs
@@ -61,7 +61,7 @@ class Evaluate(Experiment):
     """The caller runs its scorers on a first call's trials, and brings their scores with a second."""
 
     def handle(self, connection: Connection) -> Evaluation:
-        require_repeats(self.repeats)
+        inputs.require_count(self.repeats, MAX_REPEATS, "repeats")
         if bool(self.tasks) == bool(self.from_labels) or not self.contenders:
             raise BadInput(
                 "An evaluation needs an agent, and either tasks or the label of recorded sessions."

@@ -33,9 +33,12 @@ class Forks:
         assert check
         self.check, self.hidden = check, trial.hidden if trial else ()
 
+    def setup_at(self, state: State) -> e.Setup:
+        """A session's first events may come before it has an agent."""
+        return state.setup if state.setup.team else self._recording.last.setup
+
     def own_variant(self, state: State) -> str:
-        """The agent as it was at that event. A session's first events may come before it has one."""
-        setup = state.setup if state.setup.team else self._recording.last.setup
+        setup = self.setup_at(state)
         assert setup.team
         return self._lab.variant(setup.team, setup.agent)
 

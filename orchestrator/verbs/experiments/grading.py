@@ -53,10 +53,8 @@ class Grader:
     def results(self, plans: Sequence[Plan], fresh: Sequence[Plan] | None = None) -> list[TrialResult]:
         """`fresh` are those that the options to run again apply to, by default all."""
         lab, options = self.lab, self.lab.options
-        earlier = [self._ending(it) for it in (plans if fresh is None else fresh)]
-        again = (
-            it.session for it in earlier if options.redo or (options.retry_failed and it.status == "error")
-        )
+        candidates = (plans if fresh is None else fresh) if options.redo or options.retry_failed else ()
+        again = (it.session for it in map(self._ending, candidates) if options.redo or it.status == "error")
         lab.run(plans, list(filter(None, again)))
         endings = [self._ending(it) for it in plans]
         due = [

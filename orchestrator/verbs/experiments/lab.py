@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from eventstore.codec import pack
 from orchestrator.batch import events as e
+from orchestrator.batch.trials import started
 from orchestrator.config.keys import Keys
 from orchestrator.config.task_file import MAX_TASKS
 from orchestrator.files import worktree
@@ -84,12 +85,9 @@ class Lab:
 
     def _check_options(self) -> None:
         options = self.options
-        caps.require_amount(options.max_cost, "max_cost")
-        caps.require_amount(options.requests_per_minute, "requests_per_minute")
-        for field in ("concurrency", "sessions_per_actor"):
-            if not 1 <= (number := getattr(options, field)) <= batches.MAX_CONCURRENCY:
-                remedy = Remedy("check_option", field)
-                raise BadInput(f"{number:,} is not from 1 to {batches.MAX_CONCURRENCY:,}.", remedy)
+        batches.require_limits(
+            options.max_cost, options.requests_per_minute, options.concurrency, options.sessions_per_actor
+        )
         if options.check is not None and not options.check.strip():
             raise BadInput("The check is blank.", Remedy("check_option", "check"))
         if missing := [str(it) for it in options.graders if not it.exists()]:
@@ -268,8 +266,8 @@ class Lab:
 
     def started_trial(self, session: str) -> Trial:
         job = self.batch.by_session[session]
-        assert job.task.trial and job.under
-        return job.task.trial.model_copy(update={"folder": os.path.join(job.under.setup.cwd, session)})
+        assert job.under
+        return started(job.under, job.task, session)
 
     def stop(self) -> Report:
         batches.StopBatch(batch=self.stream).handle(self.connection)

@@ -2,18 +2,12 @@
 
 from pathlib import Path
 
-from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.verbs.run.batches import CONCURRENCY
 from orchestrator.verbs.verb import Request
 
 MAX_COST = 25.0
 """The cap of an experiment that is given none, if its models have prices."""
 MAX_REPEATS = 1000
-
-
-def require_repeats(repeats: int) -> None:
-    if not 1 <= repeats <= MAX_REPEATS:
-        raise BadInput(f"{repeats:,} is not from 1 to {MAX_REPEATS:,}.", Remedy("check_option", "repeats"))
 
 
 class Experiment(Request):

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import NamedTuple
 
 from orchestrator.files.repository import Repository
 from orchestrator.files.trial_copy import edits_between
@@ -22,13 +21,6 @@ from orchestrator.session.trials import replies_in
 from orchestrator.system.home import checkpoints
 
 
-class Point(NamedTuple):
-    """A safe point just before a request."""
-
-    seq: int
-    at: float
-
-
 class Recording:
     def __init__(self, archive: Archive, session: str) -> None:
         self.session, self._archive = session, archive
@@ -40,7 +32,8 @@ class Recording:
         """Those that no rewind has taken back."""
         self.first = 1
         """What came before this event is a bundle's, whose agent and permissions do not apply here."""
-        self.points: list[Point] = []
+        self.points: list[int] = []
+        """The safe point just before each request."""
         self._later: list[tuple[int, Later]] = []
         self._usage: list[tuple[int, Usage]] = []
         self.edited: dict[int, list[str]] = {}
@@ -50,12 +43,12 @@ class Recording:
 
     def _read(self) -> None:
         lineage, state = self._archive.lineage(), State(self.session)
-        standing, before = {entry.ref for entry in self.last.history}, Point(0, 0)
+        standing, before = {entry.ref for entry in self.last.history}, 0
         pending: dict[int, e.Event] = {}
         for stored in self._archive.reader.events(self.session):
             event, stands = decode(stored), f"{self.session}:{stored.seq}" in standing
             if isinstance(event, e.RequestSent) and event.job is None:
-                before = Point(state.safe_seq, state.updated)
+                before = state.safe_seq
             elif isinstance(event, e.ReplyReceived):
                 self.events |= pending if stands else {}
                 pending = {}
@@ -110,7 +103,7 @@ class Recording:
         """The event after which it begins its own work. A fork or an import has a conversation by then."""
         first = min(
             self._later[0][0] - 1 if self._later else self.last.seq,
-            *(it.seq for it in self.points[:1]),
+            *self.points[:1],
             self.last.seq,
         )
         return max(first, self.first)

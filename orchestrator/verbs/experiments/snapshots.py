@@ -28,7 +28,7 @@ class Snapshots:
         self._connection, self._batch = connection, batch.id
         trials = (job.task.trial for job in batch.jobs.values() if job.task.trial and not afresh)
         self._earlier = {it.files.store: it.files.commit for it in trials if it.files.of_today}
-        self._today: dict[str, str] = {}
+        self._today: dict[str, Snapshot] = {}
         self._listings: dict[str, FolderListing] = {}
         self.changed: set[str] = set()
         """The files that differ from those that the batch began with."""
@@ -57,14 +57,15 @@ class Snapshots:
                 raise BadInput(f"{directory} is gone, and no checkpoint shows what was in it.")
             repository, owner = self._repository(directory), Owner(self._batch)
             now = take(repository, Path(directory), owner, env=self._connection.env).commit
-            first = self._today[directory] = self._earlier.get(directory, now)
+            first = self._earlier.get(directory, now)
             old, new = (
                 {(path, it.object) for path, it in self.listing(directory, commit).items() if not it.folder}
                 for commit in (first, now)
             )
             paths = {path for path, content in old ^ new if content and ".git" not in path.split("/")}
             self.changed |= {os.path.join(directory, path) for path in paths}
-        return self._of(directory, self._today[directory]).model_copy(update={"of_today": True})
+            self._today[directory] = self._of(directory, first).model_copy(update={"of_today": True})
+        return self._today[directory]
 
     def recorded(self, work: SessionSteps, state: State) -> Snapshot:
         """`state` is that of the first session of `work`, at the event."""

@@ -8,10 +8,10 @@ from orchestrator.verbs.experiments import estimates
 from orchestrator.verbs.experiments.forking import Forks
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab
-from orchestrator.verbs.experiments.options import Experiment, require_repeats
+from orchestrator.verbs.experiments.options import MAX_REPEATS, Experiment
 from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.experiments.reports import Evaluation, evaluation
-from orchestrator.verbs.run.inputs import storable_text
+from orchestrator.verbs.run.inputs import require_count, storable_text
 from orchestrator.verbs.run.models import replaced_agent
 
 
@@ -27,7 +27,7 @@ class WhatIf(Experiment):
     without: list[int] = []
 
     def handle(self, connection: Connection) -> Evaluation:
-        require_repeats(self.repeats)
+        require_count(self.repeats, MAX_REPEATS, "repeats")
         if not (self.team or self.model or self.pins or self.results or self.without):
             raise BadInput(
                 "Nothing is changed.",
@@ -49,8 +49,7 @@ class WhatIf(Experiment):
             lab.warn(f"Event {self.at} is inside a step, so the trials start after event {state.seq}.")
         forks, repeats, name = Forks(lab, recording), range(1, self.repeats + 1), f"event {state.seq}"
         own = forks.own_variant(state)
-        setup = state.setup if state.setup.team else recording.last.setup
-        other = lab.variant(*replaced_agent(connection, setup, self.team, self.model))
+        other = lab.variant(*replaced_agent(connection, forks.setup_at(state), self.team, self.model))
         control = forks.plans(name, "control", own, forks.trial(state), repeats)
         changed = forks.plans(
             name, "changed", other, forks.trial(state, pins, results, self.without), repeats
@@ -60,10 +59,8 @@ class WhatIf(Experiment):
         plans, grader = [it for pair in zip(control, changed, strict=True) for it in pair], Grader(lab)
         new = [it.estimate for it in plans if lab.is_new(it)]
         lab.announce(f"Trials to run, {len(new):,} of {len(plans):,}", estimates.summed(new), plans)
-        if new and not self.dry_run:
-            forks.check_original(
-                grader, own
-            )  # A check that cannot run is found out before anything is spent.
+        if new and not self.dry_run:  # A check that cannot run is found out before anything is spent.
+            forks.check_original(grader, own)
         report = grader.report([] if self.dry_run else grader.results(plans))
         return evaluation(report, ["control", "changed"], self.repeats)
 

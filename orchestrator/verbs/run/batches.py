@@ -62,6 +62,13 @@ def identify(agent_file: Path, tasks: Path, name: str | None = None) -> str:
     return e.PREFIX + hashlib.sha256(pack(identity)).hexdigest()[:12]
 
 
+def require_limits(max_cost: float | None, per_minute: float | None, concurrency: int, share: int) -> None:
+    caps.require_amount(max_cost, "max_cost")
+    caps.require_amount(per_minute, "requests_per_minute")
+    inputs.require_count(concurrency, MAX_CONCURRENCY, "concurrency")
+    inputs.require_count(share, MAX_CONCURRENCY, "sessions_per_actor")
+
+
 def by_id_or_name(given: str) -> str:
     return given if _ID.fullmatch(given) else identify(Path(), Path(), given)
 
@@ -154,12 +161,7 @@ class RunBatch(Write, access="run"):
     def setup(self, connection: Connection, batch: Batch) -> Setup:
         """Checks the options, and returns what the tasks' sessions share."""
         chosen = inputs.choose_agent(self.team, self.agent)
-        caps.require_amount(self.max_cost, "max_cost")
-        caps.require_amount(self.requests_per_minute, "requests_per_minute")
-        for field in ("concurrency", "sessions_per_actor"):
-            if not 1 <= (number := getattr(self, field)) <= MAX_CONCURRENCY:
-                remedy = Remedy("check_option", field)
-                raise BadInput(f"{number:,} is not from 1 to {MAX_CONCURRENCY:,}.", remedy)
+        require_limits(self.max_cost, self.requests_per_minute, self.concurrency, self.sessions_per_actor)
         caps.require_prices(self.team, chosen.name, bool(self.max_cost or batch.cap.max_cost))
         return Setup(
             title=one_line(self.name or self.file.stem, 60),

@@ -55,6 +55,11 @@ def sandbox_setting(team: Team, wanted: bool | None) -> bool | None:
     return True
 
 
+def require_count(number: int, most: int, option: str) -> None:
+    if not 1 <= number <= most:
+        raise BadInput(f"{number:,} is not from 1 to {most:,}.", Remedy("check_option", option))
+
+
 def tries_for(until: str | None, tries: int | None, has_checks: bool) -> int:
     """Returns how often a check that fails goes back to the agent."""
     if until is not None and not until.strip():
