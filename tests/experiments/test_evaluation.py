@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from segue import Agent, Client, Model, tool
-from tests.fake_model import FakeModel, error, use
-from tests.harness import agent_file, eventually, model_entry
+from tests.fake_model import FakeModel, error, say, use
+from tests.harness import KEY_NAME, agent_file, eventually, model_entry
 
 pytestmark = pytest.mark.long
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}]
@@ -203,3 +203,12 @@ def test_a_trial_whose_tool_died_with_the_engine_is_an_error_and_no_failure(own_
         assert own_segue.json(*command, code=1)["variants"][0]["errors"] == 1
         again = own_segue.json(*command, "--retry-failed")
     assert (again["variants"][0]["passed"], again["warnings"]) == (1, [])
+
+
+def test_running_it_again_gives_unfinished_trials_a_rotated_key(own_segue, tmp_path):
+    with FakeModel([say("Lost.").after(600), "7"], key=None) as model:
+        command = "eval", *agents(tmp_path, model, "plain"), "--tasks", tasks(tmp_path, {"expected": "7"})
+        own_segue(*command, "--detach")
+        eventually(lambda: model.count)
+        own_segue("down")
+        assert own_segue.json(*command, env={KEY_NAME: "a-rotated-key"})["variants"][0]["passed"] == 1

@@ -8,7 +8,7 @@ from threading import Thread
 import pytest
 
 from tests.experiments.test_evaluation import contents
-from tests.fake_model import FakeModel, use
+from tests.fake_model import FakeModel, say, use
 from tests.harness import agent_file
 
 pytestmark = pytest.mark.long
@@ -224,3 +224,25 @@ def test_a_trial_has_gits_history_and_what_is_beside_its_folder(segue, tmp_path,
         before, at = contents(project), seq_of(segue, session, "files_changed")
         found = segue.json("whatif", session, "--check", check, "--pin", "Hm.", "--at", at, "--repeats", 1)
     assert rates(found) == [0, 1] and contents(project) == before, found["trials"]
+
+
+def test_bisect_leaves_out_the_points_at_which_a_sub_agent_is_at_work(segue, tmp_path, project):
+    def answer(request):
+        if "You are helper" in request.text:
+            return say("Done.").after(1)
+        steps = [
+            use("run_background_agent", agent="helper", task="Do."),
+            use("wait_background_agents"),
+            "Over.",
+        ]
+        return steps[request.body.count(b'"tool_use"')]
+
+    with FakeModel(answer) as model:
+        keys = {
+            "toolsets": [{"type": "background_agents"}],
+            "sub_agents": ["helper"],
+            "agents": {"helper": {}},
+        }
+        session = segue.json("run", agent_file(tmp_path, model, **keys), "Go.", "--cwd", project)["session"]
+        found = segue.json("bisect", session, *CHECK, "--max-trials", 2)
+    assert len(found["trials"]) == 2 and "Sub-agents are at work" in found["warnings"][0]

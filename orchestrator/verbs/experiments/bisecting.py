@@ -56,7 +56,9 @@ class Bisect(Experiment):
         if self.stop:
             return Bisected(**dict(lab.stop()))
         lab.rounds, search = True, _Search(lab, recording)
-        sample = [search.plan(arm, 1) for arm in sorted({0, len(points) // 2, len(points) - 1})]
+        spread = sorted({0, len(points) // 2, len(points) - 1})
+        lacking = search.unusable(spread)
+        sample = [search.plan(arm, 1) for arm in [it for it in spread if it not in lacking] or spread]
         usual = min(_USUAL, self.max_trials)
         each = [it.estimate for it in sample]
         lab.announce(
@@ -138,7 +140,7 @@ class _Search:
         tried, wasted = Counter[int](), Counter[int]()
         while arms and len(plans) < most and self.model.verdict() == "undecided":
             chosen, new = self.model.next_arms(min(_ROUND, most - len(plans)), arms), list[Plan]()
-            if lacking := self._unusable(chosen):
+            if lacking := self.unusable(chosen):
                 arms = [it for it in arms if it not in lacking]
                 continue
             for arm in chosen:
@@ -154,7 +156,7 @@ class _Search:
                 break
         return results
 
-    def _unusable(self, arms: Sequence[int]) -> list[int]:
+    def unusable(self, arms: Sequence[int]) -> list[int]:
         found = []
         for arm in arms:
             try:

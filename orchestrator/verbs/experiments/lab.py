@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from eventstore.codec import pack
 from orchestrator.batch import events as e
+from orchestrator.batch.state import Batch
 from orchestrator.batch.trials import started
+from orchestrator.config.fingerprints import own_among
 from orchestrator.config.keys import Keys
 from orchestrator.config.task_file import MAX_TASKS
 from orchestrator.files import worktree
@@ -240,13 +242,13 @@ class Lab:
             order = e.Submit(settings=settings, tasks=tasks, max_cost=self._cap(), again=tuple(again))
             connection.apply([envelope(e.COMMANDS, self.stream, order)], connection.env)
             if before.seq and not self._began:
-                self._resume(before.cap.max_cost)
+                self._resume(before)
             self._began = True
             if not options.detach:
                 wait_for_tasks(connection, self.stream, [it.id for it in tasks])
         self.batch = load(connection.archive, self.stream)
 
-    def _resume(self, old_cap: float | None) -> None:
+    def _resume(self, before: Batch) -> None:
         archive = self.connection.archive
         now = load(archive, self.stream)
         rebound = [
@@ -256,8 +258,10 @@ class Lab:
             for info in family(archive, session)
         ]
         self.connection.link.send(rebound, env=self.connection.env)
-        cap = SetCap(pot=now.pot, budget=now.cap) if now.cap.max_cost != old_cap else None
-        batches.resume(self.connection, now, cap, other_keys=False)
+        cap = SetCap(pot=now.pot, budget=now.cap) if now.cap != before.cap else None
+        had = before.settings.variants.values() if before.settings else ()
+        other_keys = any(own_among(it.fingerprint, [self.connection.env]) is None for it in had)
+        batches.resume(self.connection, now, cap, other_keys)
 
     def record(self, scores: Sequence[e.Score]) -> None:
         if new := tuple(it for it in scores if self.batch.scores.get((it.session, it.grader)) != it):
