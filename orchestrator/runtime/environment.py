@@ -67,21 +67,28 @@ class Environment:
                 await active.close()
             self._of_processes = self._own
 
-    async def _find(self, fingerprint: Fingerprint | None) -> Env | None:
-        def look() -> Env | None:
-            # The engine may have forgotten the one in use.
-            return own_among(fingerprint, [*self._offered, *filter(None, [self._own])])
+    def _look(self, fingerprint: Fingerprint | None) -> Env | None:
+        return own_among(fingerprint, self._known)
 
+    @property
+    def _known(self) -> list[Env]:
+        """The engine may have forgotten the one in use."""
+        return [*self._offered, *filter(None, [self._own])]
+
+    async def _find(self, fingerprint: Fingerprint | None) -> Env | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_ON_ITS_WAY):
-                while look() is None and self._active.journal.keys_changed:
+                while self._look(fingerprint) is None and self._active.journal.keys_changed:
                     self._arrival.clear()
                     await self._arrival.wait()
-        return look()
+        return self._look(fingerprint)
+
+    def has_keys(self, fingerprint: Fingerprint | None) -> bool:
+        return not self._offered or self._look(fingerprint) is not None
 
     def without_secrets(self, text: str, team: Team | None) -> str:
         """It needs no choice of an environment, so it works before the session has started."""
-        for env in self._offered:
+        for env in self._known:
             text = Keys(team, env).scrub(text)
         return text
 

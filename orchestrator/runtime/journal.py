@@ -1,13 +1,15 @@
 """This module defines `Journal`, which holds a running session's state and inbox, and calls `decide`."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from eventstore.records import Activation, InboxEntry, ListingRow, StoredEvent
 from orchestrator.model.errors import BadInput, rejected
-from orchestrator.model.items import blob_name
+from orchestrator.model.fingerprint import Fingerprint
+from orchestrator.model.items import Message, blob_name
 from orchestrator.model.ports import Store
 from orchestrator.model.team import Team
 from orchestrator.runtime import batch_slots
@@ -19,6 +21,7 @@ from orchestrator.session.commands import (
     Adopt,
     Approve,
     Command,
+    Held,
     Interrupt,
     Return,
     Send,
@@ -30,12 +33,13 @@ from orchestrator.session.commands import (
 )
 from orchestrator.session.decide import decide, immediate, jumps_queue, takes_commands
 from orchestrator.session.draft import Facts
-from orchestrator.session.events import Event
+from orchestrator.session.events import Event, SignalReceived
 from orchestrator.session.fold import Lineage
 from orchestrator.session.listing import listing_row
 from orchestrator.session.outcomes import Outcome
 from orchestrator.session.python_tools import is_awaited, is_late
 from orchestrator.session.state import State
+from orchestrator.session.waits import require_room
 from orchestrator.system.tokenizer import TOKENIZER
 
 JOB_LOOK_SECONDS = 30
@@ -55,6 +59,7 @@ class Journal(Stream[Command]):
         """A command has given the session other keys since it was taken over."""
         self.without_secrets: Callable[[str, Team | None], str] = lambda text, team: text
         """Removes the secrets that only the session's own environment has, from what others send."""
+        self.has_keys: Callable[[Fingerprint | None], bool] = lambda fingerprint: True
         self.hook_backlog: list[tuple[Event, str]] = []
         """Events whose hooks have not run yet, each with the agent that was current."""
 
@@ -80,9 +85,13 @@ class Journal(Stream[Command]):
         return next((name for name in ready if not self._needs_io(self.inbox[name])), None)
 
     def _due(self) -> Iterator[tuple[str, Command]]:
-        """Yields the inbox without the messages that are for later."""
+        """Yields the inbox without the messages that are for later, and what is held for the keys."""
         now = time.time()
-        return ((name, it) for name, it in self.inbox.items() if not isinstance(it, Send) or it.is_due(now))
+        for name, it in self.inbox.items():
+            if isinstance(it, Held) and not self.has_keys(self.state.setup.fingerprint):
+                continue
+            if not isinstance(it, Send) or it.is_due(now):
+                yield name, it
 
     @property
     def due_messages(self) -> dict[str, Send]:
@@ -143,13 +152,29 @@ class Journal(Stream[Command]):
                     "Not approved: a message has just been sent to the session, and you have not seen it."
                 )
                 raise BadInput(problem, "List the approvals again.", code="conflict")
-        elif isinstance(command, Signal):
-            payload = self.without_secrets(command.received.payload, self.state.setup.team)
-            command = Signal(received=command.received.model_copy(update={"payload": payload}))
+        elif isinstance(command, Signal) and self.state.seq:
+            if self.held_signals or (
+                command.received.payload and not self.has_keys(self.state.setup.fingerprint)
+            ):
+                require_room(self.state, command.received, self.held_signals)
+                self._hold(Held(signal=command.received))
+                return outcome
+            command = Signal(received=self._clean_signal(command.received))
         elif isinstance(command, Start | Send) and command.data:
-            team = (command if isinstance(command, Start) else self.state).setup.team
-            data = command.data.model_copy(update={"text": self.without_secrets(command.data.text, team)})
+            setup = (command if isinstance(command, Start) else self.state).setup
+            keys = (isinstance(command, Send) and command.fingerprint) or setup.fingerprint
+            data: Message | None = self._clean_data(command.data, setup.team)
+            if not self.has_keys(keys):
+                self.decide(command.model_copy(update={"data": None}))
+                self._hold(Held(data=data))
+                return outcome
             command = command.model_copy(update={"data": data})
+        elif isinstance(command, Held):
+            signal, data = command.signal, command.data
+            command = Held(
+                signal=signal and self._clean_signal(signal),
+                data=data and self._clean_data(data, self.state.setup.team),
+            )
         elif isinstance(command, Withdraw):
             if not isinstance(self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")
@@ -159,6 +184,26 @@ class Journal(Stream[Command]):
         self.decide(command)
         self.keys_changed |= before is not None and before is not self.state.setup.fingerprint
         return outcome
+
+    def _clean_signal(self, signal: SignalReceived) -> SignalReceived:
+        return signal.model_copy(
+            update={"payload": self.without_secrets(signal.payload, self.state.setup.team)}
+        )
+
+    def _clean_data(self, data: Message, team: Team | None) -> Message:
+        return data.model_copy(update={"text": self.without_secrets(data.text, team)})
+
+    def _hold(self, held: Held) -> None:
+        self.unsaved.envelopes.append(COMMANDS.envelope(secrets.token_hex(12), self.name, held))
+
+    @property
+    def held_signals(self) -> list[SignalReceived]:
+        return [it.signal for it in self.inbox.values() if isinstance(it, Held) and it.signal]
+
+    async def process(self, name: str, command: Command | None = None) -> None:
+        await super().process(name, command)
+        if any(it.type == "held" for it in self.unsaved.envelopes):
+            await self.commit()  # It must be in the inbox before the next command or request.
 
     def decide(self, given: Command | Outcome) -> list[Event]:
         assert self.state.seq == self.seq, "A decision failed after it had recorded something."

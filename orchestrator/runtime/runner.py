@@ -56,6 +56,7 @@ class Runner:
         self.journal, self._active = active.journal, active
         self._environment = Environment(active)
         self.journal.without_secrets = self._environment.without_secrets
+        self.journal.has_keys = self._environment.has_keys
         self._unread = False
         """The inbox may hold a command that arrived after it was last read."""
 

@@ -32,7 +32,7 @@ async def end_if_over(active: ActiveSession, wait: WaitStarted, lacks_keys: Call
         journal.decide(Interrupt(reason="Another caller's message ended the wait, and so the turn."))
     elif state.turn and state.turn.paused:
         return False
-    elif cause and lacks_keys():  # Only they tell which secrets a payload holds.
+    elif (cause or any(it.name == wait.signal for it in journal.held_signals)) and lacks_keys():
         return True
     elif cause == "signal":
         payload = active.keys.scrub(waits.awaited_signal(state)[1].payload)

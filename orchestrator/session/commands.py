@@ -51,6 +51,16 @@ class Signal(Record):
     received: e.SignalReceived
 
 
+class Held(Record):
+    """What came from outside while the session's environment was missing, which alone tells its secrets.
+
+    It stays in the inbox, and so out of the log, until that is back.
+    """
+
+    signal: e.SignalReceived | None = None
+    data: Message | None = None
+
+
 class Wake(Record):
     """Changes nothing. The session looks again at what it waits for."""
 
@@ -271,6 +281,7 @@ Command = (
     Start
     | Send
     | Signal
+    | Held
     | Wake
     | Spawn
     | Report

@@ -118,6 +118,8 @@ def jumps_queue(state: State, command: c.Command) -> bool:
             return state.turn is not None
         paused = state.turn and state.turn.paused
         return bool(paused and (paused.need == "remote" or python_tools.awaited(state)))
+    if isinstance(command, c.Held):
+        return command.signal is not None
     if isinstance(command, c.Rebind):
         return binding.is_for_this_turn(state, command)
     if isinstance(command, c.Upgrade):
@@ -241,7 +243,13 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             if command.data:
                 draft.record(e.MessageAdded(message=command.data))
         case c.Signal():
-            waits.receive(draft, command.received)
+            waits.require_room(state, command.received)
+            draft.record(command.received)
+        case c.Held():
+            if command.signal:
+                draft.record(command.signal)
+            if command.data:
+                draft.record(e.MessageAdded(message=command.data))
         case c.Spawn():
             team.start_child(draft, link="spawn", **dict(command))
         case c.Report() if call := maps.finished_by(state, command):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, ToolDef
@@ -114,11 +115,10 @@ def awaited(state: State, wait: e.WaitStarted) -> str:
     return " or ".join(filter(None, parts))
 
 
-def receive(draft: Draft, signal: e.SignalReceived) -> None:
-    state = draft.state
-    size = len(signal.payload) + sum(len(it.payload) for _, it in state.signals)
-    wanted = state.wait and state.wait.signal == signal.name
-    if (len(state.signals) >= MAX_SIGNALS or size > MAX_SIGNAL_CHARACTERS) and not wanted:
-        reason = f"Session {state.id} already keeps {len(state.signals):,} signals that no wait has taken."
+def require_room(state: State, signal: e.SignalReceived, held: Sequence[e.SignalReceived] = ()) -> None:
+    kept = [*(it for _, it in state.signals), *held]
+    size = sum(len(it.payload) for it in (signal, *kept))
+    wanted = state.wait and state.wait.signal == signal.name and all(it.name != signal.name for it in held)
+    if (len(kept) >= MAX_SIGNALS or size > MAX_SIGNAL_CHARACTERS) and not wanted:
+        reason = f"Session {state.id} already keeps {len(kept):,} signals that no wait has taken."
         raise BadInput(reason, code="conflict")
-    draft.record(signal)

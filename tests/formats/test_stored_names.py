@@ -37,7 +37,7 @@ STORED = {
     """,
     commands.COMMANDS: """
         start=Start send=Send spawn=Spawn report=Report interrupt=Interrupt approve=Approve revoke=Revoke
-        rebind=Rebind upgrade=Upgrade delay=Delay signal=Signal wake=Wake continue=Continue
+        rebind=Rebind upgrade=Upgrade delay=Delay signal=Signal wake=Wake held=Held continue=Continue
         set_yolo=SetYolo withdraw=Withdraw take_call=Take return_call=Return resume=Resume compact=Compact
         undo=Undo rewind=Rewind pin=Pin unpin=Unpin change=UpdateSession set_cap=SetCap adopt=Adopt
         land=Land review=Review import_steps=Import export=Export

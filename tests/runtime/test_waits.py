@@ -5,11 +5,14 @@ import time
 import pytest
 
 from orchestrator.model.binding import Binding
+from orchestrator.model.fingerprint import HOLDER
 from orchestrator.model.times import written
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import waits
+from orchestrator.verbs.keys import for_agent
 from tests.fake_model import rate_limited, use
+from tests.harness import KEY, KEY_NAME
 from tests.runtime.world import user
 
 WAIT, DAY = [{"type": "wait"}], 86_400
@@ -169,3 +172,21 @@ def test_a_message_for_later_neither_ends_a_wait_early_nor_refuses_an_approval(w
     assert world.state(session).wait
     world.pass_time(DAY)
     assert said(world, session) == ["Later"]
+
+
+def test_a_webhook_s_body_stays_out_of_the_log_until_the_session_has_its_environment(world):
+    world.serve(["Done."])
+    own, team = world.env, world.team()
+    setup = e.Setup(
+        title="T",
+        cwd=str(world.cwd),
+        team=team,
+        agent="root",
+        fingerprint=for_agent(own | {HOLDER: "a"}, team, "root"),
+    )
+    world.env = own | {KEY_NAME: "another-key"}
+    world.apply(session := "a" * 12, c.Start(setup=setup, message=user("Look."), data=user(f"Body {KEY}")))
+    assert world.archive.info(session).need == "key" and len(world.events(session, e.MessageAdded)) == 1
+    world.env = own
+    world.apply(session, c.Resume())
+    assert "Body" in world.turns[0].text and KEY not in str(world.events(session)) + world.turns[0].text

@@ -299,6 +299,8 @@ def test_a_signal_from_a_shell_without_the_key_leaves_the_session_waiting_for_th
         own_segue("signal", session, "ci", f"key {KEY}", env={KEY_NAME: "another-key"})
         eventually(lambda: KEY_NAME in listed(own_segue, session)["reason"])
         assert own_segue("wait", session).stdout == "Done.\n" and KEY not in model.requests[1].text
+    log = own_segue("log", session, "--json").stdout
+    assert "signal_received" in log and KEY not in log
 
 
 def test_purging_a_session_pauses_the_schedule_that_writes_to_it(segue, tmp_path):
