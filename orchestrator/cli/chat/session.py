@@ -67,6 +67,8 @@ class ChatSession:
         self._printer = Printer(False, chat=True, markdown=self.markdown)
         self._refreshed_at, self._latest = 0.0, object()
         self._answered: set[str] = set()
+        self._printed: dict[str, int] = {}
+        """The last event that was printed of each session that is followed."""
         self._command_wanted = False
         self._attached = session.attachments if isinstance(session, Start) else ()
         """The files from `--attach`, which go with the first message."""
@@ -135,15 +137,16 @@ class ChatSession:
 
     def _watch(self, session: str, after: int) -> None:
         self.session = self._printer.session = session
+        self._printed = printed = {session: after}
         news, due = True, 0.0
 
         def observe(update: Update) -> None:
-            nonlocal news, after, due
+            nonlocal news, due
             if self.session != session:
                 raise _Unwanted
-            if isinstance(update, Happened) and update.session == session:
-                after = update.seq
             self._printer(update)
+            if isinstance(update, Happened):
+                printed[update.session] = update.seq
             news = news or isinstance(update, Happened)
             if isinstance(update, Happened) and update.session == session and "agent" in update.data:
                 self.agent = self._transport.call(ReadAgent(session=session))
@@ -158,7 +161,10 @@ class ChatSession:
         def follow() -> None:
             while self.session == session:
                 with _printing_errors(), suppress(_Unwanted):
-                    self._transport.call(Follow(session=session, after=after, sub_agents=True), observe)
+                    verb = Follow(session=session, after=printed[session], sub_agents=True)
+                    self._transport.call(verb, observe)
+                for each in printed.keys() - {session}:  # The next call skips what they did meanwhile.
+                    del printed[each]
                 time.sleep(_FOLLOW_AGAIN_SECONDS)
 
         start_thread(follow)
@@ -337,7 +343,9 @@ class ChatSession:
             self._transport.call(MarkPrinted(session=result.session))
 
     def next_approval(self) -> ApprovalRequest | None:
-        return next((each for each in self.approvals if each.id not in self._answered), None)
+        """A request waits until what led to it has been printed."""
+        shown = (it for it in self.approvals if self._printed.get(it.session, it.seq) >= it.seq)
+        return next((each for each in shown if each.id not in self._answered), None)
 
     def answer(self, request: ApprovalRequest, given: TypedAnswer | None) -> None:
         """Sends the user's answer. None interrupts the session that asked."""

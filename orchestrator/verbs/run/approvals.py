@@ -46,6 +46,11 @@ class ApprovalRequest(Data):
     queued: tuple[str, ...] = ()
     """Messages to the session, or to one above it, that the agent gets only after this call."""
 
+    @property
+    def seq(self) -> int:
+        """The event that asked."""
+        return int(self.id.partition(":")[2].partition(".")[0])
+
 
 def _queued_behind(archive: Archive, info: Info) -> list[QueuedMessage]:
     found = queued_in(archive, info.session, later=False)
