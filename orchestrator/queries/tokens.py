@@ -1,7 +1,27 @@
 """Reads the API tokens of `segue serve` from the store."""
 
+import math
+import time
+from typing import NamedTuple
+
 from orchestrator.queries.archive import Archive
-from orchestrator.tokens.register import EVENTS, STREAM, Register, Token, evolve
+from orchestrator.tokens.register import (
+    BROWSER_SECONDS,
+    EVENTS,
+    STREAM,
+    Register,
+    Token,
+    credential,
+    evolve,
+)
+
+
+class _Known(NamedTuple):
+    seq: int
+    register: Register
+    by_digest: dict[str, Token]
+    until: float
+    """When the next browser's sign-in expires."""
 
 
 class Tokens:
@@ -9,20 +29,32 @@ class Tokens:
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
-        self._known: tuple[int, Register, dict[str, Token]] = 0, Register(), {}
+        self._known = _Known(0, Register(), {}, math.inf)
 
     def register(self) -> Register:
-        return self._current()[1]
+        return self._current().register
 
     def by_digest(self) -> dict[str, Token]:
-        return self._current()[2]
+        """A token is also found by the `credential` of each browser that it has signed in."""
+        return self._current().by_digest
 
-    def _current(self) -> tuple[int, Register, dict[str, Token]]:
-        known, reader = self._known, self._archive.open()
-        if news := reader.events(STREAM, known[0]) if reader else []:
-            register = known[1].copy()
+    def _current(self) -> _Known:
+        known, reader, now = self._known, self._archive.open(), time.time()
+        news = reader.events(STREAM, known.seq) if reader else []
+        if news or now >= known.until:
+            register = known.register.copy()
             for stored in news:
                 evolve(register, EVENTS.decode(stored.type, stored.version, stored.body))
-            digests = {digest: token for token, digest in register.live.values()}
-            known = self._known = news[-1].seq, register, digests
+            known = self._known = _indexed(known.seq + len(news), register, now)
         return known
+
+
+def _indexed(seq: int, register: Register, now: float) -> _Known:
+    found, until = dict[str, Token](), math.inf
+    for name, (token, digest) in register.live.items():
+        found[digest] = token
+        for it in register.browsers.get(name, {}).values():
+            if now < (expires := it.at + BROWSER_SECONDS):
+                found[credential(it.cookie)] = found[credential(it.cookie, it.write_key)] = token
+                until = min(until, expires)
+    return _Known(seq, register, found, until)
