@@ -44,7 +44,7 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
                 yield e.TaskEnded(session=session, outcome="interrupted", reason=command.reason, stopped=True)
         case SetCap():
             yield CapChanged(pot=batch.pot, budget=batch.cap.changed(command.budget))
-        case e.Scored():
+        case e.Scored() | e.Concluded():
             yield command
         case _:
             assert_never(command)

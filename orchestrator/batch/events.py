@@ -13,6 +13,7 @@ from orchestrator.session.commands import Interrupt, Report, SetCap
 from orchestrator.session.events import CapChanged, Setup
 
 PREFIX = "batch-"
+TrialStatus = Literal["passed", "failed", "error", "cut", "unfinished"]
 
 
 class Task(Record):
@@ -125,6 +126,47 @@ class Scored(Record):
     scores: tuple[Score, ...]
 
 
+class GradedTrial(Record):
+    task: str
+    variant: str
+    repeat: int
+    status: TrialStatus
+    session: str | None = None
+    scores: dict[str, float] = {}
+    cost_usd: float | None = 0
+    steps: int = 0
+    seconds: float = 0
+
+
+class BlamedEvent(Record):
+    seq: int
+    type: str
+    """The event's, as in `segue log`."""
+    kind: str
+    """`step`, `message`, `result` of an outside tool, `trim` or `compaction`."""
+    before: float | None
+    """The pass rate of the nearest trials before it or, for what is no step, of those without it."""
+    after: float | None
+    trials_before: int
+    trials_after: int
+    chance: float
+    at: int
+    """Where a `whatif` about it would start."""
+
+
+class Concluded(Record):
+    """What an experiment last reported. It quotes no session, so a purge can leave it as it is."""
+
+    kind: Literal["eval", "whatif", "bisect"]
+    trials: tuple[GradedTrial, ...]
+    variants: tuple[str, ...] = ()
+    repeats: int = 1
+    source: str | None = None
+    """The session that a what-if or a bisection is about."""
+    verdict: str = ""
+    suspects: tuple[BlamedEvent, ...] = ()
+
+
 class SetAside(Record):
     session: str
     back: bool = False
@@ -159,7 +201,8 @@ Event = (
     | Drained
     | Finished
     | Scored
+    | Concluded
 )
-Command = Submit | Report | SetAside | SetCap | Interrupt | Scored
+Command = Submit | Report | SetAside | SetCap | Interrupt | Scored | Concluded
 EVENTS = Catalogue[Event](Event, batch_configured=Configured, batch_finished=Finished)
 COMMANDS = Catalogue[Command](Command)

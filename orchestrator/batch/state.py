@@ -42,6 +42,8 @@ class Batch:
     awaited: int | None = None
     scores: dict[tuple[str, str], e.Score] = field(default_factory=dict)
     """By session and grader."""
+    conclusion: e.Concluded | None = None
+    """None again once more trials are queued."""
 
     @property
     def owner(self) -> str | None:
@@ -76,6 +78,7 @@ def evolve(batch: Batch, event: e.Event) -> None:
         case e.TaskSetAside():
             (batch.aside.discard if event.back else batch.aside.add)(event.session)
         case e.TasksQueued():
+            batch.conclusion = None
             for task in event.tasks:
                 batch.jobs.setdefault(task.id, TaskState(task)).task = task
                 batch.queue[task.id] = None
@@ -93,6 +96,8 @@ def evolve(batch: Batch, event: e.Event) -> None:
             batch.awaited = None
         case e.Scored():
             batch.scores |= {(it.session, it.grader): it for it in event.scores}
+        case e.Concluded():
+            batch.conclusion = event
         case e.Finished():
             pass
         case e.Configured():

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from orchestrator.batch.events import BlamedEvent
 from orchestrator.model.text import one_line, usd
 from orchestrator.verbs.experiments.bisecting import Bisected
 from orchestrator.verbs.experiments.reports import Comparison, Evaluation, TrialResult, VariantResult
 
 _FLIPS_SHOWN, _LINES_SHOWN = 20, 12
-_VERDICTS = {
+VERDICTS = {
     "passes": "The recorded run passes this check, so there is nothing to look for.",
     "from_start": "The run fails from its very start: trials fail wherever they begin. "
     "Look at the task, the agent and the check.",
@@ -80,16 +81,20 @@ def set_apart(trials: Sequence[TrialResult]) -> Iterator[str]:
             yield f"{label}: {len(found):,}. In {example}: {why}\n{advice}".strip()
 
 
+def suspect(it: BlamedEvent) -> str:
+    first, second = ("before it", "after it") if it.kind == "step" else ("without it", "with it")
+    return (
+        f"Event {it.seq}, a {it.kind} ({percent(min(it.chance, 0.99))} likely): "
+        f"{percent(it.before)} of {it.trials_before} trials pass "
+        f"{first}, and {percent(it.after)} of {it.trials_after} {second}."
+    )
+
+
 def bisection(found: Bisected, session: str) -> Iterator[str]:
     if found.verdict != "found":
-        yield _VERDICTS[found.verdict]
+        yield VERDICTS[found.verdict]
     for number, it in enumerate(found.suspects, 1):
-        first, second = ("before it", "after it") if it.kind == "step" else ("without it", "with it")
-        yield (
-            f"{number}. Event {it.seq}, a {it.kind} ({percent(min(it.chance, 0.99))} likely): "
-            f"{percent(it.before)} of {it.trials_before} trials pass "
-            f"{first}, and {percent(it.after)} of {it.trials_after} {second}."
-        )
+        yield f"{number}. {suspect(it)}"
         yield from ["   This left the context there:"] * (it.kind in ("trim", "compaction"))
         yield from (f"   {one_line(line, 100)}" for line in it.what[:_LINES_SHOWN])
         if len(it.what) > _LINES_SHOWN:

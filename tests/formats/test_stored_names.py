@@ -46,10 +46,11 @@ STORED = {
         batch_configured=Configured cap_changed=CapChanged tasks_queued=TasksQueued
         tasks_withdrawn=TasksWithdrawn task_started=TaskStarted task_set_aside=TaskSetAside
         task_ended=TaskEnded awaited=Awaited drained=Drained tasks_kept=TasksKept batch_finished=Finished
-        scored=Scored
+        scored=Scored concluded=Concluded
     """,
     batch.COMMANDS: """
         submit=Submit report=Report set_aside=SetAside set_cap=SetCap interrupt=Interrupt scored=Scored
+        concluded=Concluded
     """,
     schedule.EVENTS: """
         schedule_defined=Defined firing_planned=Planned firing_started=Fired firing_queued=Queued
@@ -70,9 +71,11 @@ STORED = {
     """,
     tokens.EVENTS: """
         token_created=TokenCreated token_rotated=TokenRotated token_revoked=TokenRevoked
+        link_created=LinkCreated browser_signed_in=BrowserSignedIn browser_signed_out=BrowserSignedOut
     """,
     tokens.COMMANDS: """
         create_token=TokenCreated rotate_token=TokenRotated revoke_token=TokenRevoked
+        create_link=LinkCreated sign_in=BrowserSignedIn sign_out=BrowserSignedOut
     """,
 }
 

@@ -11,6 +11,7 @@ from orchestrator.session import events as e
 from orchestrator.stats import bisection
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates
+from orchestrator.verbs.experiments.conclusions import conclude
 from orchestrator.verbs.experiments.forking import Forks
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab, Plan
@@ -73,10 +74,13 @@ class Bisect(Experiment):
             return Bisected(**dict(lab.report([])), verdict="passes", steps=len(points))
         trials = search.run(self.max_trials)
         verdict = search.model.verdict(final=True) if any(it.graded for it in trials) else "undecided"
+        suspects = search.suspects() if verdict == "found" else []
+        blamed = [it.model_dump(exclude={"what"}) for it in suspects]
+        conclude(lab, "bisect", trials, source=session, verdict=verdict, suspects=blamed)
         return Bisected(
             **dict(search.grader.report(trials)),
             verdict=verdict,
-            suspects=search.suspects() if verdict == "found" else [],
+            suspects=suspects,
             failure=original.note if original else "",
             steps=len(points),
         )

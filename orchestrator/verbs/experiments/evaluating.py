@@ -16,6 +16,7 @@ from orchestrator.model.trial import Snapshot, Trial
 from orchestrator.session.events import Setup
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates, judge
+from orchestrator.verbs.experiments.conclusions import conclude
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab, Plan, uses_files
 from orchestrator.verbs.experiments.options import MAX_REPEATS, Experiment
@@ -94,7 +95,9 @@ class Evaluate(Experiment):
                 bool(it.task.rubric) for it in new
             )
         lab.announce(f"Trials to run, {len(new):,} of {len(plans):,}", estimates.summed(costs), plans)
-        return evaluation(grader.report([] if self.dry_run else grader.results(plans)), names, self.repeats)
+        report = grader.report([] if self.dry_run else grader.results(plans))
+        conclude(lab, "eval", report.trials, variants=names, repeats=self.repeats)
+        return evaluation(report, names, self.repeats)
 
     def _from_file(self, lab: Lab, keys: dict[str, str], cwd: str) -> Iterator[list[Plan]]:
         ungraded = "nothing grades this task. Give it a `check`, an `expected` or a `rubric`."

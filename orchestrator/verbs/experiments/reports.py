@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Literal
 
+from orchestrator.batch.events import TrialStatus
 from orchestrator.model.costs import total
 from orchestrator.stats import comparison
 from orchestrator.verbs.verb import Data
 
-TrialStatus = Literal["passed", "failed", "error", "cut", "unfinished"]
 PASS_MARK = 0.5
 
 

@@ -2,31 +2,18 @@
 
 from collections.abc import Sequence
 
+from orchestrator.batch.events import BlamedEvent
 from orchestrator.model.items import Entry, Message, Reply, ToolResult
 from orchestrator.model.text import one_line
 from orchestrator.session import events as e
 from orchestrator.session.evolve.trials import removed
 from orchestrator.session.rewinding import named
 from orchestrator.verbs.experiments.recordings import Recording
-from orchestrator.verbs.verb import Data
 
 _SHOWN = 400
 
 
-class Suspect(Data):
-    seq: int
-    type: str
-    """The event's, as in `segue log`."""
-    kind: str
-    """`step`, `message`, `result` of an outside tool, `trim` or `compaction`."""
-    before: float | None
-    """The pass rate of the nearest trials before it or, for what is no step, of those without it."""
-    after: float | None
-    trials_before: int
-    trials_after: int
-    chance: float
-    at: int
-    """Where a `whatif` about it would start."""
+class Suspect(BlamedEvent):
     what: list[str]
     """What happened there or, for a trim or a compaction, what left the context."""
 

@@ -5,6 +5,7 @@ from orchestrator.model.team import Team
 from orchestrator.session.state import State
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates
+from orchestrator.verbs.experiments.conclusions import conclude
 from orchestrator.verbs.experiments.forking import Forks
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab
@@ -62,7 +63,9 @@ class WhatIf(Experiment):
         if new and not self.dry_run:  # A check that cannot run is found out before anything is spent.
             forks.check_original(grader, own)
         report = grader.report([] if self.dry_run else grader.results(plans))
-        return evaluation(report, ["control", "changed"], self.repeats)
+        names = "control", "changed"
+        conclude(lab, "whatif", report.trials, variants=names, repeats=self.repeats, source=session)
+        return evaluation(report, names, self.repeats)
 
     def _start(self, recording: Recording) -> State:
         """From inside a step it goes back to the step's start, unless what changes is in that step."""
