@@ -218,7 +218,7 @@ def _unreported(context: Context) -> tuple[int, Bulk]:
     return anchor.usage.context + (anchor.usage.output if _has_thinking(anchor) else 0), added
 
 
-def _category(entry: Entry) -> str:
+def category(entry: Entry) -> str:
     match entry.item:
         case ToolResult():
             return "tool_results"
@@ -233,7 +233,7 @@ def _category(entry: Entry) -> str:
 def _categories(context: Context, used: int) -> dict[str, int]:
     groups: dict[str, list[Entry]] = {"messages": [], "tool_results": [], "pins": [], "summary": []}
     for entry in context.view:
-        groups[_category(entry)].append(entry)
+        groups[category(entry)].append(entry)
     parts = sizes.prompt_sizes(context.prompt, context.tokenizer)
     parts |= {name: total(group, context.tokenizer) for name, group in groups.items()}
     whole = sum(parts.values())

@@ -4,7 +4,7 @@ from orchestrator.model.text import one_line
 from orchestrator.verbs.files.changes import FileHistory
 from orchestrator.verbs.files.rewind_report import RewindReport
 
-_RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
+RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
 
 
 def rewind_lines(done: RewindReport, dry_run: bool = False, undo: bool = False) -> list[str]:
@@ -15,7 +15,7 @@ def rewind_lines(done: RewindReport, dry_run: bool = False, undo: bool = False) 
     else:
         last = f"{'Would take' if dry_run else 'Took'} {what} back to event {done.to}."
     notes = dict.fromkeys(done.collisions, "  (overwrites later edits)")
-    lines = [f"{_RESTORED[f.change]:7} {f.path}{notes.get(f.path, '')}" for f in done.files]
+    lines = [f"{RESTORED[f.change]:7} {f.path}{notes.get(f.path, '')}" for f in done.files]
     return [*lines, *(f"{'git':7} {line}" for line in done.git), last]
 
 
@@ -24,7 +24,7 @@ def rewind_warning(preview: RewindReport, force: bool = False) -> list[str]:
     if (preview.collisions and not force) or not preview.unsure:
         return []
     unsure = set(preview.unsure)
-    lines = {f.path: f"  {_RESTORED[f.change]:7} {f.path}" for f in preview.files}
+    lines = {f.path: f"  {RESTORED[f.change]:7} {f.path}" for f in preview.files}
     sure = [line for path, line in lines.items() if path not in unsure]
     return [
         *(["The agent's file tools changed these:", *sure] if sure else []),

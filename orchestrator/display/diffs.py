@@ -1,5 +1,6 @@
 """This module draws file edits and patches as diff lines, for every front end."""
 
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
@@ -8,6 +9,7 @@ from orchestrator.display.items import Passage, Role
 from orchestrator.model.items import Call
 
 _ROLES: dict[str, Role] = {"+": "added", "-": "removed", "@": "label", " ": "quiet"}
+_ONE_PATH = re.compile(r"diff --git a/(.*) b/\1")
 _MAX_COMPARED_LINES = 500
 """Comparing lines is quadratic, so a longer text is shown as removed and added whole."""
 
@@ -15,6 +17,17 @@ _MAX_COMPARED_LINES = 500
 def patch_lines(patch: str) -> Iterator[Passage]:
     for line in patch.removesuffix("\n").split("\n") if patch else ():
         yield line, "heading" if line.startswith("diff --git ") else _ROLES.get(line[:1], "text")
+
+
+def file_by_file(patch: str) -> Iterator[Passage]:
+    """Like `patch_lines`, with each file's path in place of the lines that only git needs."""
+    in_header = False
+    for line, role in patch_lines(patch):
+        in_header = role == "heading" or (in_header and not line.startswith("@@"))
+        if role == "heading":
+            yield found[1] if (found := _ONE_PATH.fullmatch(line)) else line, role
+        elif not (in_header and line.startswith(("index ", "--- ", "+++ "))):
+            yield line, "quiet" if in_header else role
 
 
 def edits_in(call: Call) -> list[tuple[str | None, str]]:

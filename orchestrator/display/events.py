@@ -18,6 +18,7 @@ class TrackedCall:
     """The same reply made other calls."""
     approval: int | None = None
     """The number of the event that asked the user about it."""
+    answered: bool = False
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,9 @@ class Projection:
                     )
                     yield d.Retrying(self._stage)
             case e.ApprovalRequested() if event.call in self.calls:
-                self.calls[event.call] = replace(self.calls[event.call], approval=seq)
+                self.calls[event.call] = replace(self.calls[event.call], approval=seq, answered=False)
+            case e.ApprovalAnswered() if event.call in self.calls:
+                self.calls[event.call] = replace(self.calls[event.call], answered=True)
             case e.ToolStarted() if event.call in self.calls:
                 yield d.CallStarted(self.calls[event.call])
             case e.NoteWritten(note=note) if note.kind == "todo":

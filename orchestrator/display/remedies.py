@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from orchestrator.model.errors import Remedy, RemedyAction, SegueError
 
-FrontEnd = Literal["command", "screen", "program", "chat"]
+FrontEnd = Literal["command", "screen", "program", "chat", "web"]
 
 
 class _Advice(NamedTuple):
@@ -90,11 +90,25 @@ _ADVICE: dict[RemedyAction, _Advice] = {
 }
 
 
+_ON_THE_WEB: dict[RemedyAction, str] = {
+    **dict.fromkeys(("answer", "approve", "check_option", "force", "give_option", "or_option"), ""),
+    **dict.fromkeys(("list_approvals", "list_rules", "list_sessions", "open_tab", "raise_budget"), ""),
+    "compact": "Compact it, then send a message.",
+    "force_rewind": "Keep those files, or choose to overwrite them.",
+    "fork": "A fork makes a copy.",
+    "interrupt": "Let it finish, or interrupt it.",
+    "no_model": "An extract needs no model.",
+    "wait": "Then resume it.",
+    "wake": "A message ends the wait sooner.",
+}
+"""The console has buttons for these. For the rest it names the command."""
+
+
 def with_advice(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "command") -> str:
     """Returns the reason, followed by advice on what to do about it."""
     if isinstance(remedy, Remedy):
         advice = _ADVICE[remedy.action]
-        own = getattr(advice, front_end)
+        own = _ON_THE_WEB.get(remedy.action) if front_end == "web" else getattr(advice, front_end)
         flag = "--" + remedy.subject.replace("_", "-")
         text = (advice.command if own is None else own).format(remedy.subject, flag=flag)
         # These two follow a model's own words, which end in no full stop.

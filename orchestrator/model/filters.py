@@ -8,7 +8,7 @@ from typing import get_args
 from orchestrator.model.durations import duration_seconds
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
-from orchestrator.model.listing import label_terms, term
+from orchestrator.model.listing import STANDALONE, label_terms, term
 from orchestrator.model.statuses import Status
 
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -24,6 +24,10 @@ class SessionFilter:
     """Seconds since its last event."""
     version: str | None = None
     """The version of its Python agent. The empty one finds Python agents that have none."""
+    agent: str | None = None
+    """The name of its agent, or of that agent's file without the suffix."""
+    standalone: bool = False
+    """It is neither a sub-agent nor a batch's task."""
 
     def __post_init__(self) -> None:
         checked(self.labels)
@@ -37,8 +41,9 @@ class SessionFilter:
         return self != SessionFilter()
 
     def terms(self) -> list[str]:
-        given = {"status": self.status, "version": self.version}
-        return label_terms(self.labels) + [term(kind, it) for kind, it in given.items() if it is not None]
+        given = {"status": self.status, "version": self.version, "agent": self.agent}
+        terms = [term(kind, it) for kind, it in given.items() if it is not None]
+        return label_terms(self.labels) + terms + [STANDALONE] * self.standalone
 
 
 def status_named(given: str | None) -> Status | None:

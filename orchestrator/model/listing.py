@@ -15,6 +15,7 @@ from orchestrator.model.text import without_surrogates
 SESSION_ID_LENGTH = 12
 TOP, AGE = "top", "age"
 """The terms of a session that has no parent, and of every session, ranked by its last event."""
+STANDALONE = "standalone"
 
 
 def is_session(stream: str) -> bool:
@@ -71,6 +72,8 @@ class Info:
     session: str
     title: str = ""
     agent: str = ""
+    file: str = ""
+    """The name of its agent file, without the suffix."""
     name: str = ""
     """What tells a sub-agent from its parent's others."""
     worktree: bool = False
@@ -166,7 +169,8 @@ class Info:
         """Returns what the index finds it by. None of it changes from one step to the next."""
         terms = [*label_terms(self.labels), term("status", self.status)]
         if self.parent is None:
-            terms.append(TOP)
+            terms += [TOP] if self.batch else [TOP, STANDALONE]
+        terms += [term("agent", name) for name in (self.agent, self.file) if name]
         if self.version or self.code:
             terms.append(term("version", self.version))
         if self.owner:

@@ -66,8 +66,11 @@ class Difference:
     cache: Cache
 
 
-def diff(reader: Reader, session: str, first: int, second: int) -> Difference:
-    requests = recorded(reader, session)
+def diff(
+    reader: Reader, session: str, first: int, second: int, requests: Mapping[int, e.RequestSent] = {}
+) -> Difference:
+    """`requests` are the recorded ones, if the caller has read them already."""
+    requests = requests or recorded(reader, session)
     bodies = {number: rebuild(requests, number, reader.blob) for number in (first, second)}
     parts = {number: split_request(body) for number, body in bodies.items()}
     early, late = sorted((first, second))

@@ -1,5 +1,7 @@
 """This module builds a session's row for `segue ls`, which is stored so that listing need not replay logs."""
 
+from os.path import basename, splitext
+
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
 from orchestrator.model.errors import Remedy
@@ -76,6 +78,7 @@ def info(state: State) -> Info:
         state.id,
         title=setup.title,
         agent=setup.agent,
+        file=splitext(basename(setup.team.path))[0] if setup.team else "",
         name=setup.name,
         worktree=state.in_worktree,
         parent=setup.parent,

@@ -100,3 +100,10 @@ def authorize(verb: M, access: Access, caller: Caller) -> M:
                 raise caller.forbidden(f"give `{name}`")
             checked[name] = permit.check(value, caller)
     return verb.model_copy(update=checked)
+
+
+def permits(token: "Token", verb: type[Any], *fields: str) -> bool:
+    """Whether the token may call the verb and choose those fields, so that a front end may offer it."""
+    declared = (verb.model_fields[name].metadata for name in fields)
+    free = all(any(isinstance(it, Permit) and it.only is None for it in each) for each in declared)
+    return has_access(token, verb.access) and (free or token.scope == "admin")

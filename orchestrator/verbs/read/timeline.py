@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from orchestrator.context.gauge import rough
+from orchestrator.queries.context_history import change_in
 from orchestrator.queries.gist import gist
-from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.verbs.connection import Connection
@@ -26,17 +26,6 @@ class TimelineEntry:
     safe_seq: int
 
 
-def _mark(event: e.Event) -> str | None:
-    match event:
-        case e.ContextRewritten():
-            return event.rewrite.kind
-        case e.ContextAdopted():
-            return event.move
-        case e.RewriteUndone():
-            return "undo"
-    return None
-
-
 class ReadTimeline(SessionRequest, access="read"):
     def handle(self, connection: Connection) -> list[TimelineEntry]:
         archive, session = connection.archive, connection.archive.resolve(self.session)
@@ -45,6 +34,6 @@ class ReadTimeline(SessionRequest, access="read"):
             event = decode(stored)
             lineage.apply(state, stored, event)
             context = state.context()
-            about = rough(context), context.window, _mark(event), state.requests.sent, state.safe_seq
+            about = rough(context), context.window, change_in(event), state.requests.sent, state.safe_seq
             found.append(TimelineEntry(stored.seq, stored.type, stored.at, gist(event, 160), *about))
         return found

@@ -70,17 +70,23 @@ def _requested(archive: Archive, session: str, seq: int) -> ApprovalRequested:
     return asked
 
 
-def _require_may_approve(caller: Caller, asked: ApprovalRequested) -> None:
-    if caller.token.scope == "admin" or asked.question:
-        return
+def refusal_to_approve(archive: Archive, caller: Caller | None, session: str, seq: int) -> BadInput | None:
+    """Returns why the caller may not approve the call that this event asked about, if it may not."""
+    if (
+        caller is None
+        or caller.token.scope == "admin"
+        or (asked := _requested(archive, session, seq)).question
+    ):
+        return None
     if caller.admin_approves:
-        raise caller.forbidden("approve calls on this server")
+        return caller.forbidden("approve calls on this server")
     if asked.leaves_sandbox:
-        raise caller.forbidden("let a command out of the sandbox")
+        return caller.forbidden("let a command out of the sandbox")
     if asked.host:
-        raise caller.forbidden("let a sandboxed command reach another host")
+        return caller.forbidden("let a sandboxed command reach another host")
     if not (asked.runs_in or caller.run_approves):
-        raise caller.forbidden("approve a call that runs on the server outside the sandbox")
+        return caller.forbidden("approve a call that runs on the server outside the sandbox")
+    return None
 
 
 def full_request(archive: Archive, info: Info, listed: listing.ListedApproval) -> ApprovalRequest:
@@ -143,8 +149,10 @@ class Answer(WaitingWrite, access="run"):
                 asker, asked = self._waiting(archive, session, number.partition(".")[0])
                 request = _requested(archive, asker, asked)
                 # The check is on this very request, since another may arrive at any moment.
-                if self.approved and connection.caller:
-                    _require_may_approve(connection.caller, request)
+                if self.approved and (
+                    refusal := refusal_to_approve(archive, connection.caller, asker, asked)
+                ):
+                    raise refusal
                 self._require_usable(request)
                 answered.append(f"{asker}:{asked}")
                 text, arguments = (

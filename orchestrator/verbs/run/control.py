@@ -124,3 +124,14 @@ class ReadAgent(SessionRequest, access="read"):
     def handle(self, connection: Connection) -> AgentConfig | None:
         state = connection.archive.state(connection.archive.resolve(self.session))
         return state.agent if state.setup.team else None
+
+
+class ListTeam(SessionRequest, access="read"):
+    """Returns the description of each agent that can be spawned in the session, its own sub-agents first."""
+
+    def handle(self, connection: Connection) -> dict[str, str]:
+        state = connection.archive.state(connection.archive.resolve(self.session))
+        agents = state.setup.team.agents if state.setup.team else {}
+        return {
+            name: agents[name].description for name in (*(state.agent.sub_agents if agents else ()), *agents)
+        }

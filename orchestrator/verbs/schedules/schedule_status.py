@@ -42,6 +42,7 @@ class ScheduleStatus(Data):
     when: str
     tz: str
     next: list[str]
+    next_if_resumed: list[str] = []
     status: Literal["active", "waiting", "paused", "overdue", "failed"]
     reason: str = ""
     overlap: e.Overlap
@@ -98,6 +99,10 @@ def status_of(archive: Archive, stream: str, schedule: e.Schedule) -> ScheduleSt
         when=", ".join(filter(None, (when, "webhook" * it.webhook))),
         tz=timing.zone,
         next=[written(at, ZoneInfo(timing.zone)) for at in coming],
+        next_if_resumed=[
+            written(at, ZoneInfo(timing.zone))
+            for at in islice(timing.after(now), NEXT_SHOWN if paused else 0)
+        ],
         status="failed"
         if head.parked
         else "paused"

@@ -63,7 +63,7 @@ class Overview:
         return total(each.cost for each in (info, *self.below(info.session)))
 
 
-def _ancestry(archive: Archive, info: Info) -> list[Info]:
+def ancestry(archive: Archive, info: Info) -> list[Info]:
     """Returns the session, and then each of its ancestors."""
     chain = [info]
     with suppress(BadInput):
@@ -73,7 +73,7 @@ def _ancestry(archive: Archive, info: Info) -> list[Info]:
 
 
 def _family(archive: Archive, info: Info) -> tuple[tuple[int, Info], ...]:
-    top = _ancestry(archive, info)[-1]
+    top = ancestry(archive, info)[-1]
     return ((0, top), *((depth + 1, each) for depth, each in archive.tree(top.session)))
 
 
@@ -90,7 +90,7 @@ class Survey(Request, access="read"):
             shown = open_tabs(archive, workspace.tabs.values())
             requests = [
                 PendingApproval(
-                    concerns=tuple(each.session for each in _ancestry(archive, info)),
+                    concerns=tuple(each.session for each in ancestry(archive, info)),
                     **dict(full_request(archive, info, asked)),
                 )
                 for info in archive.waiting()

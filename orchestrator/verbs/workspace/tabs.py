@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from eventstore.records import Envelope
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.listing import Info
@@ -13,7 +15,7 @@ from orchestrator.queries.archive import Archive
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.permission import Allowed
-from orchestrator.verbs.verb import Request, SessionRequest, SessionWrite, Write
+from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 MAX_TITLE = 200
 
@@ -73,6 +75,30 @@ class ListTabs(Request, access="read"):
     def handle(self, connection: Connection) -> list[OpenTab]:
         archive = connection.archive
         return open_tabs(archive, _current(archive).tabs.values()) if archive.open() else []
+
+
+class TabPage(Data):
+    tabs: list[OpenTab]
+    total: int
+    reopenable: bool
+
+
+class ReadTabs(Request, access="read"):
+    """Returns the rightmost tabs, however many are open."""
+
+    limit: Allowed[int] = Field(default=20, ge=1)
+    skip: Allowed[int] = Field(default=0, ge=0)
+    including: Allowed[str | None] = None
+    """A session's id. If its tab is further left, it comes first."""
+
+    def handle(self, connection: Connection) -> TabPage:
+        archive = connection.archive
+        workspace = _current(archive) if archive.open() else tabs.TabList()
+        every = list(workspace.tabs.values())
+        shown = every[: max(len(every) - self.skip, 0)][-self.limit :]
+        if (own := workspace.tabs.get(self.including or "")) and own not in shown:
+            shown.insert(0, own)
+        return TabPage(tabs=open_tabs(archive, shown), total=len(every), reopenable=bool(workspace.closed))
 
 
 class AddTab(SessionWrite, access="run"):
