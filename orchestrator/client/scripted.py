@@ -64,11 +64,15 @@ class ScriptedModel(Model):
             number, step = len(self.requests), next(self._steps, None)
         if step is None:
             raise LookupError(f"The script has no step for request {number}.")
-        made = step(request) if callable(step) else step
-        parts = made if isinstance(made, Sequence) and not isinstance(made, str) else [made]
-        reply = Reply(blocks=tuple(_block(part, f"call_{number}_{n}") for n, part in enumerate(parts)))
-        usage = Usage(input=len(body) // 4, output=len(reply.model_dump_json()) // 4)
-        return ModelResponse(reply=reply, stop="tools" if reply.calls else "end", usage=usage)
+        return response_to(body, step(request) if callable(step) else step, number)
+
+
+def response_to(body: bytes, step: ScriptStep, number: int) -> ModelResponse:
+    """`number` goes into the ids of the step's calls."""
+    parts = step if isinstance(step, Sequence) and not isinstance(step, str) else [step]
+    reply = Reply(blocks=tuple(_block(part, f"call_{number}_{n}") for n, part in enumerate(parts)))
+    usage = Usage(input=len(body) // 4, output=len(reply.model_dump_json()) // 4)
+    return ModelResponse(reply=reply, stop="tools" if reply.calls else "end", usage=usage)
 
 
 def _block(part: ScriptPart, id: str) -> Text | Call:

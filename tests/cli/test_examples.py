@@ -24,7 +24,7 @@ def test_the_demo_needs_no_key_and_ignores_a_decoy_package(own_segue, tmp_path):
     assert "1. Event 20, a trim" in done.stdout and "changed against control: better" in done.stdout
     own_segue("down")
     for line in done.stdout.partition("Look around\n")[2].splitlines():
-        if not line.endswith((" ui", "--undo")):
+        if not line.endswith((" ui", " web", "--undo")):
             subprocess.run(
                 line,
                 shell=True,

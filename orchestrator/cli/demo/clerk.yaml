@@ -1,8 +1,7 @@
 models:
   scripted:
-    provider: scripted
-    model: scripted-demo
-    base_url: ${env.SEGUE_CLERK_URL}
+    provider: demo
+    model: clerk
     max_tokens: 1024
     provider_opts: {context_size: 16000}
     cost: {input: 0, output: 0}

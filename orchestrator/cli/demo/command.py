@@ -1,7 +1,8 @@
-"""The `segue demo` command runs an agent, compacts its sub-agent, replays both and debugs a failed run."""
+"""The `segue demo` command compacts a sub-agent, replays it, debugs a failed run and fills the console."""
 
 import os
 import secrets
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,15 +21,15 @@ _PACKAGE = Path(__file__).parents[2]
 
 def demo(as_json: o.JsonFlag = False) -> None:
     """Watch an agent read, delegate, get compacted, be replayed and be debugged. It needs no key."""
-    from orchestrator.cli.demo import failure
+    from orchestrator.cli.demo import failure, shop
     from orchestrator.cli.demo.script import DemoModel
     from orchestrator.transport.local import Local
 
-    tell, script, clerk = note if as_json else say, DemoModel(), failure.Clerk()
+    tell, script = note if as_json else say, DemoModel()
     tell(
         "The model in this demo is scripted. The engine, the tools, the files and the log are real.", "yellow"
     )
-    local = Local(env={**os.environ, "SEGUE_DEMO_URL": script.url, "SEGUE_CLERK_URL": clerk.url})
+    local = Local(env={**os.environ, "SEGUE_DEMO_URL": script.url})
     tell("\n1. Start the engine: a private Ray on this machine", "bold")
     local.call(verbs.engine.StartEngine())
     tell(
@@ -53,9 +54,14 @@ def demo(as_json: o.JsonFlag = False) -> None:
         "green",
     )
     tell("\n4. Another run fails. Find where it was lost, and prove a remedy", "bold")
-    failed = failure.show(local, tell)
+    folder = Path(tempfile.mkdtemp(prefix="segue-demo-"))
+    failed = failure.show(local, folder / "services", tell)
+    tell("\n5. Leave an approval, a question, a batch, an evaluation and a schedule for the console", "bold")
+    shop.leave_work(local, folder / "shop")
+    tell(f"Their files are in {folder}.", "")
     tell("\nLook around", "bold")
     for line in (
+        "web",
         "ls",
         f"context {child.session}",
         f"why {child.session} 'class Draft'",

@@ -12,6 +12,8 @@ FOLDER = "session"
 READ_BEFORE_COMPACTION = 42_000
 """The request size, in bytes, at which the reader pauses so that the demo can queue a compaction."""
 
+_MODULES = re.compile(r"\b[a-f]\w*\.py\b")
+"""These need one compaction to fit the reader's window."""
 _PURPOSE = re.compile(r'^(?:\s*\d+\W+)?"""(.+?)(?:"""|$)', re.MULTILINE)
 
 
@@ -45,7 +47,7 @@ class DemoModel(ScriptedModel):
         if step == 0:
             return ["I will see what is there.", call("list_directory", path=FOLDER)]
         if step == 1:
-            files = " ".join(f"{FOLDER}/{name}" for name in re.findall(r"\b[a-z]\w*\.py\b", last))
+            files = " ".join(f"{FOLDER}/{name}" for name in _MODULES.findall(last))
             delegation = call("transfer_task", agent="reader", task=f"Say what each of these is for: {files}")
             return ["That is a lot to read, so I will delegate.", delegation]
         return f"The reader reports:\n{last}"
