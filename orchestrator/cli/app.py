@@ -63,6 +63,7 @@ _PANELS: dict[str, list[Any]] = {
     "Start here": [
         demo.demo,
         sessions.chat,
+        serving.web,
         sessions.run,
         sessions.send,
         listing.ls,

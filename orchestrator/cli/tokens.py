@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from orchestrator.cli import options as o
+from orchestrator.cli import sign_in
 from orchestrator.cli.output import note, report, say, say_json, table
 from orchestrator.client import verbs
-from orchestrator.model.errors import SegueError
+from orchestrator.model.errors import BadInput, SegueError
 
 if TYPE_CHECKING:
     from orchestrator.tokens.register import Token
@@ -50,6 +51,28 @@ def create(
 
 
 @app.command()
+def link(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="By default `console`, or your own through a server."),
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="The console's address, if it does not run here."),
+    ] = None,
+    as_json: o.JsonFlag = False,
+) -> None:
+    """Print a link that signs one browser in to the console with a token's rights, and its QR code."""
+    from orchestrator.serve.origins import canonical
+
+    transport, address = o.transport(), canonical(url) if url else sign_in.server_address()
+    if not address:
+        raise BadInput("--url is an address with no path, such as https://segue.example.com.")
+    name = name or (None if transport.remote else sign_in.own_token(transport))
+    sign_in.invite(transport, name, address, opens=False, as_json=as_json)
+
+
+@app.command()
 def ls(as_json: o.JsonFlag = False) -> None:
     """List the active tokens."""
     tokens = o.call(verbs.tokens.ListTokens())
@@ -78,6 +101,6 @@ def rotate(name: NameArgument, as_json: o.JsonFlag = False) -> None:
 
 @app.command()
 def revoke(name: NameArgument, as_json: o.JsonFlag = False) -> None:
-    """Revoke a token, and close its event streams. Its sessions keep running."""
+    """Revoke a token, close its event streams and sign its browsers out. Its sessions keep running."""
     o.call(verbs.tokens.RevokeToken(name=name))
     report(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

@@ -1,5 +1,6 @@
 """Reads the `[notify]` table of the settings."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
@@ -18,6 +19,8 @@ class NotifySettings:
     on: tuple[Occasion, ...] = OCCASIONS
     long_turn: float = 300
     text: bool = False
+    console: str | None = None
+    """The address to link to, in place of that of the console on this machine."""
 
 
 def notify_settings(table: Mapping[str, Any]) -> NotifySettings:
@@ -42,5 +45,13 @@ def notify_settings(table: Mapping[str, Any]) -> NotifySettings:
         raise BadInput('`long_turn` is a duration in quotes, such as "5m".')
     if not isinstance(text := table.get("text", False), bool):
         raise BadInput("`text` is true or false, without quotes.")
+    console = table.get("console")
+    if not (
+        console is None or (isinstance(console, str) and re.fullmatch(r"(?i)https?://\S+", console.strip()))
+    ):
+        raise BadInput('`console` is the address of the console, such as "https://segue.example.com".')
     wanted = tuple(it for it in OCCASIONS if it in [each.strip().lower() for each in on])
-    return NotifySettings(tuple(dict.fromkeys(it.strip() for it in urls)), wanted, age(long_turn) or 0, text)
+    services = tuple(dict.fromkeys(it.strip() for it in urls))
+    return NotifySettings(
+        services, wanted, age(long_turn) or 0, text, console and console.strip().rstrip("/")
+    )

@@ -20,6 +20,7 @@ from orchestrator.engine.remote_hub import AnyHub
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import utf8
 from orchestrator.notifications import news, sending
+from orchestrator.system.console_address import running_console
 from orchestrator.system.tasks import spawn
 from orchestrator.system.threads import in_thread
 
@@ -37,8 +38,8 @@ log = logging.getLogger("segue")
 
 
 class _Destination:
-    def __init__(self, url: str, since: float, reader: Reader, hub: AnyHub) -> None:
-        self._url, self._reader, self._hub = url, reader, hub
+    def __init__(self, url: str, since: float, home: Path, reader: Reader, hub: AnyHub) -> None:
+        self._url, self._home, self._reader, self._hub = url, home, reader, hub
         self._name = f"notify-{hashlib.scrypt(utf8(url), salt=b'notify', n=2**13, r=8, p=1, dklen=12).hex()}"
         self._since = since
         self.settings = NotifySettings()
@@ -100,7 +101,8 @@ class _Destination:
         if (after := await self._hub.take_bookmark(self._name, 0, _LEASE_SECONDS)) is None:
             return False
         if found := await self._news(after, upto):
-            await in_thread(sending.send, self._url, *news.message(found, self.settings.text))
+            console = self.settings.console or running_console(self._home)
+            await in_thread(sending.send, self._url, *news.message(found, self.settings.text, console))
         await self._hub.move_bookmark(self._name, max(after, upto))
         return True
 
@@ -141,5 +143,5 @@ class Notifier:
             self._destinations.pop(url).task.cancel()
         for url in settings.urls:
             if url not in self._destinations:
-                self._destinations[url] = _Destination(url, saved, self._reader, self._hub)
+                self._destinations[url] = _Destination(url, saved, self._home, self._reader, self._hub)
             self._destinations[url].settings = settings

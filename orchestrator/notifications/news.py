@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from urllib.parse import quote
 
 from eventstore.reader import Reader
 from eventstore.records import StoredEvent
@@ -36,6 +37,8 @@ class News(NamedTuple):
     line: str
     quote: str = ""
     """From the conversation."""
+    page: str = ""
+    """Where the console shows it."""
 
 
 def news_in(reader: Reader, after: int, upto: int, settings: NotifySettings) -> list[News]:
@@ -53,12 +56,17 @@ def _news_of(reader: Reader, stream: str, stored: StoredEvent, settings: NotifyS
             yield from _of_session(reader, info, stored, settings)
     elif stream.startswith(firing.PREFIX):
         name = stream.removeprefix(firing.PREFIX)
+        page = f"/schedules/{quote(name)}"
         match event := schedules.decode(stored):
             case schedule.FiringEnded() if schedules.has_failed(event.outcome):
-                yield News("failed", f"A firing of the schedule {name} failed. {event.reason}".strip())
+                yield News(
+                    "failed", f"A firing of the schedule {name} failed. {event.reason}".strip(), page=page
+                )
             case schedule.Paused() if event.failures:
                 yield News(
-                    "failed", f"The schedule {name} is paused after {event.failures} failures in a row."
+                    "failed",
+                    f"The schedule {name} is paused after {event.failures} failures in a row.",
+                    page=page,
                 )
     elif stream == parking.STREAM:
         parked = parking.EVENTS.decode(stored.type, stored.version, stored.body).stream
@@ -68,6 +76,7 @@ def _news_of(reader: Reader, stream: str, stored: StoredEvent, settings: NotifyS
         yield News(
             "failed" if failed else "finished",
             f"{stream} ended: {ended.done:,} done, {ended.failed:,} failed.",
+            page=f"/batches/{stream}",
         )
 
 
@@ -77,8 +86,12 @@ def _of_session(reader: Reader, info: Info, stored: StoredEvent, settings: Notif
     of = f", of the schedule {sender.removeprefix(firing.PREFIX)}" * sender.startswith(firing.PREFIX)
     who = f"Session {info.session} ({info.agent}{of})"
 
-    def news(occasion: Occasion, what: str, quote: str) -> News:
-        return News(occasion, f"{who} {what}.", f"{one_line(info.title, 60)}: {one_line(quote, _QUOTED)}")
+    def news(occasion: Occasion, what: str, said: str) -> News:
+        asks = stored.type == "approval_requested"
+        page = f"/approvals/{info.session}:{stored.seq}" if asks else f"/sessions/{info.session}"
+        return News(
+            occasion, f"{who} {what}.", f"{one_line(info.title, 60)}: {one_line(said, _QUOTED)}", page
+        )
 
     match event := decode(stored):
         case e.ApprovalRequested():
@@ -110,12 +123,14 @@ def _lasted(reader: Reader, session: str, ended: StoredEvent) -> float:
     return 0
 
 
-def message(news: Sequence[News], with_text: bool) -> tuple[str, str]:
+def message(news: Sequence[News], with_text: bool, console: str | None = None) -> tuple[str, str]:
     """Returns one title and body for all of it, with what needs the user first."""
-    ordered = sorted(news, key=lambda it: it.occasion == "finished")
-    lines = list(
-        dict.fromkeys(f"{it.line}\n  {it.quote}" if with_text and it.quote else it.line for it in ordered)
-    )
+
+    def worded(it: News) -> str:
+        more = it.quote * with_text, it.page and console and console + it.page
+        return "\n  ".join(filter(None, (it.line, *more)))
+
+    lines = list(dict.fromkeys(map(worded, sorted(news, key=lambda it: it.occasion == "finished"))))
     shown = [
         *lines[:_LINES_SHOWN],
         *[f"And {len(lines) - _LINES_SHOWN:,} more."] * (len(lines) > _LINES_SHOWN),

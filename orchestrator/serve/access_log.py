@@ -67,7 +67,8 @@ class AccessLog:
             nonlocal status, size
             if message["type"] == "http.response.start":
                 self._metrics.answered(_route(scope) or "", status := message["status"])
-                message["headers"] = [*message["headers"], *_ALWAYS]
+                own = dict(message["headers"])
+                message["headers"] = [*message["headers"], *(it for it in _ALWAYS if it[0] not in own)]
             size += len(message.get("body", b""))
             await send(message)
 

@@ -1,4 +1,4 @@
-"""This module builds the HTTP API's FastAPI application, and runs it with uvicorn."""
+"""This module builds the HTTP API's FastAPI application and the console, and runs them with uvicorn."""
 
 import asyncio
 import socket
@@ -22,13 +22,17 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.serve import openapi, routes, schedule_routes, verbs_route
 from orchestrator.serve.access_log import AccessLog, WriteLine
 from orchestrator.serve.calls import VerbRunner
+from orchestrator.serve.console.app import ConsoleApp
+from orchestrator.serve.console.guard import ConsoleGuard
+from orchestrator.serve.console.site import Site
+from orchestrator.serve.console.visit import Console
 from orchestrator.serve.drain import EXIT_SECONDS, Drain, DrainingServer
 from orchestrator.serve.feeds import Feeds
 from orchestrator.serve.guard import OriginGuard, TokenGuard
 from orchestrator.serve.health import Health
 from orchestrator.serve.hooks import Hooks
 from orchestrator.serve.intake import BodyReader
-from orchestrator.serve.limits import Limits
+from orchestrator.serve.limits import Limits, RateLimit
 from orchestrator.serve.metrics import Metrics
 from orchestrator.serve.problems import SERVER_FAILED, Refused, invalid, problem, stopping
 from orchestrator.serve.usage_metrics import UsageMetrics
@@ -46,6 +50,7 @@ def build(
     drain: Drain,
     *,
     listens_on: str = "127.0.0.1",
+    public: str | None = None,
     origins: Collection[str] = (),
     log: WriteLine = lambda line: True,
 ) -> ASGIApp:
@@ -119,7 +124,10 @@ def build(
     for kind in (SegueError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _as_problem)
     # These wrap the application, so that they also see its answer to an unexpected exception.
-    return AccessLog(OriginGuard(TokenGuard(app, health, limits), listens_on, origins), metrics, log)
+    site, rate = Site(listens_on, public), RateLimit(limits.requests_per_minute)
+    api = OriginGuard(TokenGuard(app, health, rate), listens_on, origins)
+    both = ConsoleApp(Console(host, calls, site), ConsoleGuard(site, health, limits, rate), api)
+    return AccessLog(both, metrics, log)
 
 
 async def _every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:

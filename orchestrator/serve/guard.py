@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from orchestrator.model.errors import DatabaseDown, SegueError
 from orchestrator.serve.health import Health
 from orchestrator.serve.hooks import HOOKS
-from orchestrator.serve.limits import Limits, RateLimit
+from orchestrator.serve.limits import RateLimit
 from orchestrator.serve.origins import is_own_origin
 from orchestrator.serve.problems import Refused, problem
 from orchestrator.tokens.register import digest_of
@@ -48,8 +48,8 @@ class OriginGuard:
 class TokenGuard:
     """Puts the request's `token` in its state, with `held`, a stack that is closed after the response."""
 
-    def __init__(self, app: ASGIApp, health: Health, limits: Limits) -> None:
-        self._app, self._health, self._rate = app, health, RateLimit(limits.requests_per_minute)
+    def __init__(self, app: ASGIApp, health: Health, rate: RateLimit) -> None:
+        self._app, self._health, self._rate = app, health, rate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
