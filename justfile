@@ -47,9 +47,13 @@ docs:
 pin:
     uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet -o constraints.txt
 
-# Run the demo, the Python example and the server from a wheel and from a git URL
+# Run the demo, the Python example, the server and the console from a wheel and from a git URL
 check-install:
     scripts/check-install
+
+# Test the console in a browser (needs Chromium)
+console *args: install
+    SEGUE_CHROMIUM="${SEGUE_CHROMIUM:-$(command -v chromium)}" {{ run }} pytest -n 2 --slow tests/console "$@"
 
 # Test against real llama.cpp (needs micromamba)
 llama dir=".cache/llama": install

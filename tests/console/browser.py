@@ -1,4 +1,4 @@
-"""The console in Chromium, which SEGUE_CHROMIUM names. With SEGUE_PICTURES naming a folder, screens are saved."""
+"""The console in Chromium, which SEGUE_CHROMIUM names. SEGUE_PICTURES may name a folder for screens."""
 
 import json
 import os

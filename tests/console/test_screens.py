@@ -1,27 +1,10 @@
 """Every screen, as `segue demo` leaves it, at both sizes and in both themes."""
 
-from contextlib import closing
-
 import pytest
 
-from orchestrator.transport.link import Link
-from tests.console.browser import DESKTOP, PHONE, Console, follow, inspect, press
-from tests.harness import Segue
+from tests.console.browser import DESKTOP, PHONE, follow, inspect, press
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
-
-
-@pytest.fixture(scope="module")
-def demo(chromium, tmp_path_factory):
-    segue = Segue(base := tmp_path_factory.mktemp("demo"), base)
-    segue.env |= {"TMPDIR": str(base), "ANTHROPIC_API_KEY": "dummy-key"}
-    try:
-        segue("demo")
-        with closing(Console(segue, chromium)) as console:
-            console.start()
-            yield console
-    finally:
-        Link(segue.home).down()
 
 
 def addresses(segue):

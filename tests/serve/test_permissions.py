@@ -29,6 +29,16 @@ TASKS = [[1, {"id": "a", "prompt": "Go"}]]
 
 ANY_TOKEN = {
     "change_cursors": {"watch": "closed"},
+    "create_link": {"digest": "c" * 64},
+    "inspect_event": ON | {"seq": 3},
+    "list_attention": ON,
+    "list_batches": {},
+    "list_team": ON,
+    "read_course": ON,
+    "read_image": ON | {"seq": 2, "blob": "none"},
+    "read_tabs": {},
+    "view_batch": {"batch": BATCH},
+    "watch_store": ON,
     "explain_file": ON | {"path": "a.txt"},
     "find_latest": {},
     "find_session": ON,
@@ -68,6 +78,7 @@ ANY_TOKEN = {
 }
 READ_OR_ADMIN = {
     "diff_requests": ON | {"first": 1, "second": 1},
+    "inspect_request": ON | {"number": 1},
     "list_schedules": {},
     "read_schedule": {"name": "none"},
     "pack_bundle": ON,
@@ -161,6 +172,8 @@ NO_TOKEN = {
     "migrate": {"to": "other.db"},
     "read_coder": {},
     "rerun": ON | {"team": TEAM},
+    "sign_in_browser": {"proof": "a", "cookie": "b", "write_key": "c"},
+    "sign_out_browser": {"name": "run", "cookie": "b"},
     "sign_in": {"team": TEAM},
     "start_engine": {},
     "stop_engine": {},
@@ -179,6 +192,7 @@ EXPECTED = {
 }
 # These get as far as their handlers, which find nothing to work on in a short, idle session.
 HANDLER_SAYS = {
+    "read_image": "no such image",
     "read_replaced": "No earlier text",
     "read_overwritten": "No version of",
     "bisect": "A check must say",
@@ -200,6 +214,7 @@ HANDLER_SAYS = {
 }
 BINDING = {"binding": {"program": "p"}}
 ADMIN_FIELDS = {
+    "create_link": {"name": "admin"},
     "close_tabs": {"which": "others"},
     "fork": {"worktree": True, "team": TEAM, "model": "openai/gpt-5", "resume": True},
     "rewind": {"force": True},
@@ -310,6 +325,8 @@ def test_a_run_token_finds_no_sign_of_another_tokens_work(scene):
     absent = {SESSION: "0" * 12, SECOND: "1" * 12, BATCH: "batch-" + "2" * 12}
     before = scene.heads()
     for name, body in (ANY_TOKEN | RUN_OR_ADMIN).items():
+        if name == "create_link":  # It is about the caller's own token, whose stream this test watches.
+            continue
         status, text = scene.call("other", name, body)
         assert "heron" not in text, name
         if any(mark in json.dumps(body) for mark in theirs):
@@ -329,7 +346,7 @@ def test_a_run_token_finds_no_sign_of_another_tokens_work(scene):
 def test_a_run_token_may_not_set_the_fields_that_choose_code_or_reach_other_work(scene):
     for name, fields in ADMIN_FIELDS.items():
         for field, value in fields.items():
-            status, text = scene.call("run", name, RUN_OR_ADMIN[name] | {field: value})
+            status, text = scene.call("run", name, EXPECTED[name][1] | {field: value})
             assert status == 403 and f"`{field}`" in text, (name, field, text)
     for field in ("check", "cwd"):
         tasks = [[1, {"id": "a", "prompt": "Go", field: "."}]]
