@@ -12,6 +12,7 @@ from benchmarks import (
     checkpoints,
     compaction,
     concurrency,
+    console,
     crowds,
     experiments,
     finding,
@@ -52,6 +53,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "bisections": experiments.bisections,
     "replay": reports.replay,
     "opening": reports.opening,
+    "console": console.console,
     "search": reports.search,
     "finding": finding.finding,
     "import": reports.importing,
@@ -62,7 +64,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
 }
 ONLY_BY_NAME = (
     *("thousands", "concurrency", "search", "finding", "import", "postgres", "sleeping", "bisections"),
-    *("chaos", "failover", "deploy", "deploy-postgres"),
+    *("console", "chaos", "failover", "deploy", "deploy-postgres"),
 )
 """Each takes minutes, or needs a server."""
 NEED_CORPUS = ("retention", "rules", "gauge")

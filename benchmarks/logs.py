@@ -4,19 +4,21 @@ import hashlib
 import itertools
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from eventstore.records import Commit, StoredEvent
 from eventstore.writer import Writer
 from orchestrator.context.view import Rewrite
 from orchestrator.model.items import Call, Message, Reply, Text, ToolResult, Usage
+from orchestrator.queries.listing import rebuild_row
 from orchestrator.session import events as e
 from orchestrator.session.draft import Draft, Facts
 from orchestrator.session.listing import listing_row
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 
-_ROUNDS_TO_COMPACTION = 200
+ROUNDS_TO_COMPACTION = 200
 _VOCABULARY = 20_000
 
 
@@ -65,7 +67,7 @@ def _events(state: State, prose: Prose, prompt: str) -> Iterator[e.Event]:
         result = ToolResult(call=call.id, name=call.name, text=prose(60))
         yield e.ToolFinished(result=result)
         said = " ".join([reply.text, call.arguments, result.text])
-        if number % _ROUNDS_TO_COMPACTION == 0:
+        if number % ROUNDS_TO_COMPACTION == 0:
             drop, said = tuple(entry.ref for entry in state.view[1:]), prose(300)
             briefing = Message(origin="summary", text=said)
             yield e.ContextRewritten(
@@ -74,12 +76,32 @@ def _events(state: State, prose: Prose, prompt: str) -> Iterator[e.Event]:
             hashed, length = hashlib.sha256(), 0
 
 
-def write(writer: Writer, session: str, count: int, prose: Prose, prompt: str = "Read every file.") -> None:
+def write(
+    writer: Writer,
+    session: str,
+    count: int,
+    prose: Prose,
+    prompt: str = "Read every file.",
+    release: bool = False,
+) -> None:
+    """With `release`, no engine takes the session up."""
     with writer.transaction():
         state = State(session)
         draft = Draft(state, Facts(0.0, TOKENIZER, lambda stream, _: State(stream)))
         for event in itertools.islice(_events(state, prose, prompt), count):
             draft.record(event)
-        commit = replace(draft.commit, epoch=writer.activate(session).epoch)
+        commit = replace(draft.commit, epoch=writer.activate(session).epoch, release=release)
         commit.listing_row = listing_row(state)
         writer.commit(commit)
+
+
+def write_streams(writer: Writer, streams: Mapping[str, Sequence[tuple[str, int, bytes]]]) -> None:
+    """Stores each stream's encoded events, with its row of the listing."""
+    with writer.transaction():
+        for stream, encoded in streams.items():
+            stored = [
+                StoredEvent(n, name, version, 0, body) for n, (name, version, body) in enumerate(encoded, 1)
+            ]
+            writer.commit(Commit(stream, writer.activate(stream).epoch, 0, events=stored, release=True))
+            if row := rebuild_row(writer, stream):
+                writer.put_row(stream, row)

@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import logs
 from eventstore.opening import open_writer
-from eventstore.records import Commit, StoredEvent
 from orchestrator.model.items import Call, Message, Reply, Text, ToolResult
-from orchestrator.queries.listing import rebuild_row
 from orchestrator.session import events as e
 from orchestrator.system.engine_files import EngineFiles
 from orchestrator.system.home import database
@@ -50,14 +49,7 @@ def _write(home: Path, sizes: dict[str, int]) -> None:
     streams = {name: [e.EVENTS.encode(event) for event in _events(size)] for name, size in sizes.items()}
     streams[tabs.STREAM] = [tabs.EVENTS.encode(tabs.TabOpened(session=name)) for name in sizes]
     writer = open_writer(database(home))
-    with writer.transaction():
-        for stream, encoded in streams.items():
-            stored = [
-                StoredEvent(n, name, version, 0, body) for n, (name, version, body) in enumerate(encoded, 1)
-            ]
-            writer.commit(Commit(stream, writer.activate(stream).epoch, 0, events=stored, release=True))
-            if listing_row := rebuild_row(writer, stream):
-                writer.put_row(stream, listing_row)
+    logs.write_streams(writer, streams)
     writer.close()
     # As after `segue down`, so that marking a tab as read starts no engine beside the trials.
     EngineFiles(home).stopped.touch()
