@@ -20,7 +20,6 @@ from orchestrator.config.tuning import anthropic_version
 from orchestrator.model.errors import SegueError
 from orchestrator.model.team import Cloud, ModelConfig
 from orchestrator.providers import clients
-from orchestrator.system.extras import how_to_install
 
 _EXTRAS = {"bedrock": "botocore", "vertex": "google.auth"}
 _TOKEN_SECONDS = 30
@@ -150,7 +149,9 @@ def _anthropic_client(model: ModelConfig, cloud: Cloud, key: str | None, common:
 def _require_extra(cloud: Cloud) -> None:
     module = _EXTRAS.get(cloud.kind)
     if module and not (find_spec(module.partition(".")[0]) and find_spec(module)):
-        raise SegueError(f"{module} is not installed.", f"{how_to_install(cloud.kind)} Do so on every node.")
+        # By path, because the name `segue` on PyPI belongs to another project.
+        remedy = f"In Segue's checkout, run `pip install '.[{cloud.kind}]'`. Do so on every node."
+        raise SegueError(f"{module} is not installed.", remedy)
 
 
 def _profile_region(profile: str | None) -> str | None:

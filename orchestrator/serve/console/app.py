@@ -43,6 +43,7 @@ _MODULES = (
     *(signing_in, fleet, approvals, tabs, live, sessions, context, rewinding, moving),
     *(debugging, comparing, experiments, batches, reviewing, schedules),
 )
+PAGES = [page for module in _MODULES for page in module.pages]
 _MAX_FILES, _MAX_FIELDS = 100, 10_000
 
 log = logging.getLogger("segue")
@@ -53,8 +54,7 @@ class ConsoleApp:
 
     def __init__(self, console: Console, guard: ConsoleGuard, api: ASGIApp) -> None:
         self._console, self._guard, self._api = console, guard, api
-        pages = [page for module in _MODULES for page in module.pages]
-        self._routes = [Route(assets.PATH, assets.serve), *map(self._route, pages)]
+        self._routes = [Route(assets.PATH, assets.serve), *map(self._route, PAGES)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

@@ -62,13 +62,15 @@ function savePlace() {
 function restorePlace() {
   const place = history.state, query = new URLSearchParams(location.search), at = Number(query.get("at"));
   const own = [...list.children].filter((it) => it.dataset.session === list.dataset.session);
-  const selected = at ? (own.findLast((it) => it.dataset.seq <= at) ?? own[0]) : null;
+  const selected = at && location.hash !== "#place" ? (own.findLast((it) => it.dataset.seq <= at) ?? own[0]) : null;
   selected?.classList.add("selected");
   for (const fold of selected?.querySelectorAll("details") ?? []) fold.open = true;
   const section = place && document.getElementById(place.id);
   if (section) scrollBy(0, section.getBoundingClientRect().top - place.top);
-  else if (place?.session === list.dataset.session && at !== Number(place.seq)) location.replace(`?at=${place.seq}`);
-  else if (selected) selected.scrollIntoView();
+  else if (place?.session === list.dataset.session && at !== Number(place.seq)) {
+    history.replaceState(place, "", `?at=${place.seq}#place`); // It is on an earlier page.
+    location.reload();
+  } else if (selected) selected.scrollIntoView();
   else scrollToEnd();
 }
 

@@ -82,6 +82,8 @@ function succeed(form, data, answer) {
   }
   say(answer.say);
   form.dispatchEvent(new Event("sent"));
-  if (answer.replace) replace(parse(answer.replace).body.children);
-  else refresh();
+  if (!answer.replace) return refresh();
+  const [fresh] = parse(answer.replace).body.children;
+  replace([fresh]);
+  if (!answer.say) document.getElementById(fresh.id).scrollIntoView({ block: "nearest" });
 }
