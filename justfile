@@ -75,7 +75,7 @@ postgres dir=".cache/postgres" *tests: install
     scripts/postgres/prepare.sh "$1"
     SEGUE_POSTGRES="$(realpath "$1")" {{ run }} scripts/postgres/test {{ tests }}
 
-# Install the benchmarks' peers in SEGUE_PEERS, or in .cache/peers (one of them needs python3.12)
+# Install the benchmarks' peers in SEGUE_PEERS, or in .cache/peers (needs python3.12, npm and micromamba)
 peers:
     scripts/peers
 

@@ -9,6 +9,7 @@ MODEL = "claude-sonnet-5-5"
 KEY = "dummy-key"
 INSTRUCTION = "Read the files that you are asked to."
 MAX_TOKENS = 1024
+ANSWER = "Done."
 
 
 class Orders(NamedTuple):
@@ -16,8 +17,9 @@ class Orders(NamedTuple):
     prompts: list[str]
     """One for each session."""
     database: str
+    """A file, or the address of the peer's server."""
     at_once: int
-    """Only the bare loop is ever given more sessions than this."""
+    """Only the hand-written loops keep to this. The others start all their sessions together."""
 
 
 def orders() -> Orders:
