@@ -13,6 +13,7 @@ from benchmarks import (
     compaction,
     concurrency,
     console,
+    cpu,
     crowds,
     experiments,
     finding,
@@ -25,7 +26,7 @@ from benchmarks import (
     steps,
     streams,
 )
-from benchmarks.contenders import ROOT, Bench, pythons
+from benchmarks.contenders import ROOT, SHORT_NAMES, Bench, pythons
 from benchmarks.model import Failed, serving
 from benchmarks.rows import Row
 from orchestrator.model.errors import SegueError
@@ -33,6 +34,8 @@ from orchestrator.model.errors import SegueError
 BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "steps": steps.steps,
     "long": steps.long,
+    "cpu": cpu.cpu,
+    "instant": crowds.instant,
     "crowd": crowds.crowd,
     "thousands": crowds.thousands,
     "actors": crowds.actors,
@@ -68,8 +71,17 @@ ONLY_BY_NAME = (
 )
 """Each takes minutes, or needs a server."""
 NEED_CORPUS = ("retention", "rules", "gauge")
-NEED_PEERS = ("steps", "crowd", "start", "library")
+NEED_PEERS = ("steps", "cpu", "instant", "crowd", "start", "library")
 PAGE = ROOT / "docs" / "benchmarks.md"
+
+
+def _peers(text: str) -> list[str]:
+    names = [name.strip() for name in text.lower().split(",")]
+    if unknown := [name for name in names if name not in SHORT_NAMES]:
+        raise argparse.ArgumentTypeError(
+            f"there is no peer `{unknown[0]}`. Choose from {', '.join(SHORT_NAMES)}"
+        )
+    return [SHORT_NAMES[name] for name in names]
 
 
 def _options() -> argparse.Namespace:
@@ -79,15 +91,18 @@ def _options() -> argparse.Namespace:
     add("--write", action="store_true", help="put the figures and the chart into docs/benchmarks.md")
     peers = os.environ.get("SEGUE_PEERS", ROOT / ".cache" / "peers")
     add("--peers", type=Path, default=peers, metavar="DIR", help="where `just peers` installed them")
-    add("--no-peers", action="store_true", help="measure Segue and the bare loop alone")
+    fewer = parser.add_mutually_exclusive_group().add_argument
+    fewer("--no-peers", action="store_true", help="measure Segue and the bare loop alone")
+    fewer("--only-peers", type=_peers, metavar="A,B", help=f"any of {', '.join(SHORT_NAMES)}")
     add("--scale", type=float, default=1, help="a share of the full sizes, for a quick look")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark `{unknown[0]}`. Choose from {', '.join(BENCHMARKS)}")
     if not 0 < options.scale <= 1:
         parser.error("--scale takes a number above 0 and at most 1")
-    if options.write and (options.no_peers or options.scale != 1):
-        parser.error("--write needs the peers and the full sizes")
+    if options.write and (options.no_peers or options.only_peers or options.scale != 1):
+        parser.error("--write needs all the peers and the full sizes")
+    options.chosen = options.only_peers or list(SHORT_NAMES.values())
     if not options.names:
         left_out = ONLY_BY_NAME if reports.corpus() else ONLY_BY_NAME + NEED_CORPUS
         options.names = [name for name in BENCHMARKS if name not in left_out]
@@ -95,7 +110,7 @@ def _options() -> argparse.Namespace:
             print(f"Left out, as SEGUE_CORPUS names no transcripts: {', '.join(NEED_CORPUS)}.")
     if options.no_peers or not set(options.names) & set(NEED_PEERS):
         options.peers = None
-    elif missing := [python for python in pythons(options.peers).values() if not python.exists()]:
+    elif missing := [path for name in options.chosen if not (path := pythons(options.peers)[name]).exists()]:
         parser.error(f"there is no {missing[0]}. Run `just peers`, or pass --no-peers")
     return options
 
@@ -117,7 +132,8 @@ def main() -> int:
         began = time.monotonic()
         try:
             with serving() as model, tempfile.TemporaryDirectory(prefix="segue-bench-") as directory:
-                results[name] = BENCHMARKS[name](Bench(model, Path(directory), peers, options.scale))
+                bench = Bench(model, Path(directory), peers, options.scale, chosen=options.chosen)
+                results[name] = BENCHMARKS[name](bench)
         except (Failed, SegueError) as error:
             print(f"  FAILED: {error}")
         else:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from benchmarks import servers
+from benchmarks.meters import MB, Cpu, Meter, family, settle
 from benchmarks.model import SUMMARISER, Failed, Job, Model
 from benchmarks.peers import INSTRUCTION, KEY, MAX_TOKENS, MODEL
 from orchestrator.transport.link import Link
@@ -24,7 +26,19 @@ LANGGRAPH, PYDANTIC_AI, DELTA, FLOOR = "LangGraph", "Pydantic AI", "LangGraph, d
 DBOS, OPENHANDS = "Pydantic AI on DBOS", "OpenHands SDK"
 PEERS = (LANGGRAPH, PYDANTIC_AI, DBOS, OPENHANDS)
 DURABLE = (LANGGRAPH, DELTA, DBOS, OPENHANDS)
-MB = 1e6
+RESTATE, TEMPORAL, DBOS_POSTGRES = "Restate", "Temporal", "DBOS on PostgreSQL"
+LOOPS = (RESTATE, TEMPORAL, DBOS_POSTGRES)
+"""Hand-written loops on durable runtimes, each with a server."""
+SHORT_NAMES = {
+    "restate": RESTATE,
+    "temporal": TEMPORAL,
+    "dbos": DBOS_POSTGRES,
+    "langgraph": LANGGRAPH,
+    "langgraph-delta": DELTA,
+    "pydantic-ai": PYDANTIC_AI,
+    "pydantic-ai-dbos": DBOS,
+    "openhands": OPENHANDS,
+}
 
 _PROGRAMS = {
     LANGGRAPH: ["benchmarks.peers.langgraph_agent"],
@@ -33,21 +47,28 @@ _PROGRAMS = {
     DBOS: ["benchmarks.peers.dbos_agent"],
     OPENHANDS: ["benchmarks.peers.openhands_agent"],
     FLOOR: ["benchmarks.peers.floor"],
+    RESTATE: ["benchmarks.peers.restate_loop"],
+    TEMPORAL: ["benchmarks.peers.temporal_loop"],
+    DBOS_POSTGRES: ["benchmarks.peers.dbos_loop"],
 }
-_SAMPLE_SECONDS = 2
+_SERVERS = {RESTATE: servers.restate, TEMPORAL: servers.temporal, DBOS_POSTGRES: servers.postgres}
 _PATIENCE_SECONDS = 900
+
+
+class Sample(NamedTuple):
+    at: float
+    value: float
 
 
 class Ran(NamedTuple):
     began: float
     seconds: float
     output: str
-    samples: Sequence[float]
-    """Of memory, in MB."""
+    samples: Sequence[Sample]
 
     @property
-    def memory(self) -> float:
-        return max(self.samples, default=0)
+    def peak(self) -> float:
+        return max((sample.value for sample in self.samples), default=0)
 
 
 def pythons(peers: Path) -> dict[str, Path]:
@@ -55,16 +76,6 @@ def pythons(peers: Path) -> dict[str, Path]:
     return {
         name: peers / ("openhands" if name == OPENHANDS else "common") / "bin/python" for name in _PROGRAMS
     }
-
-
-def memory(processes: Iterable[psutil.Process]) -> float:
-    """Proportional set size in MB: a page that several processes share is divided among them."""
-    total = 0
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            usage = process.memory_full_info()
-            total += getattr(usage, "pss", usage.uss)  # Only Linux can tell the shared part.
-    return total / MB
 
 
 def disk(directory: Path) -> float:
@@ -81,13 +92,15 @@ class Bench:
     """Where the peers' virtual environments are. None leaves them out."""
     scale: float = 1
     variables: Mapping[str, str] = field(default_factory=dict)
+    chosen: Collection[str] = tuple(_PROGRAMS)
+    """The peers to run."""
 
     def sized(self, full: int, least: int = 2) -> int:
         return max(least, round(full * self.scale))
 
     def rivals(self, *names: str) -> list[str]:
         """Those of `names` that can run. The bare loop needs only the SDK, which Segue has too."""
-        return [name for name in names if self.peers or name == FLOOR]
+        return [name for name in names if (self.peers and name in self.chosen) or name == FLOOR]
 
     @property
     def env(self) -> dict[str, str]:
@@ -96,15 +109,17 @@ class Bench:
         return kept | {"HOME": str(self.directory), "LANG": "C.UTF-8", "SEGUE_OFFLINE": "1", **self.variables}
 
     def peer(
-        self, name: str, jobs: Sequence[Job], at_once: int | None = None, *, sample: bool = False
+        self, name: str, jobs: Sequence[Job], at_once: int | None = None, *, meter: Meter | None = None
     ) -> tuple[Ran, Path]:
-        """Runs the jobs in a new process. Returns the directory of its database too."""
+        """Runs the jobs in a new process, on a new server if it has one. Returns its directory too."""
         state = Path(tempfile.mkdtemp(dir=self.directory))
         python = pythons(self.peers)[name] if self.peers else sys.executable
         prompts = [job.prompt for job in jobs]
-        orders = json.dumps([self.model.url, prompts, str(state / "peer.db"), at_once or len(jobs)])
         command = [str(python), "-m", *_PROGRAMS[name]]
-        return self.run(command, {"PYTHONPATH": str(ROOT)}, orders, sample=sample), state
+        with _SERVERS.get(name, servers.embedded)(self.peers or Path(), state) as server:
+            orders = json.dumps([self.model.url, prompts, server.address, at_once or len(jobs)])
+            env = {"PYTHONPATH": str(ROOT)}
+            return self.run(command, env, orders, meter=meter, beside=server.processes), state
 
     def run(
         self,
@@ -112,11 +127,11 @@ class Bench:
         env: Mapping[str, str] = {},
         given: str = "",
         *,
-        sample: bool = False,
-        engine: "Segue | None" = None,
+        meter: Meter | None = None,
+        beside: Sequence[psutil.Process] = (),
     ) -> Ran:
-        """`sample` watches the memory of the command and its `engine`, which takes CPU from them."""
-        began, samples, pipe = time.monotonic(), list[float](), subprocess.PIPE
+        """`meter` watches the command, the servers `beside` it, and all that they start."""
+        began, samples, pipe = time.monotonic(), list[Sample](), subprocess.PIPE
         # After a timeout, `communicate` sends no more of its input, so a long one has to be a file.
         orders = tempfile.TemporaryFile("w+", dir=self.directory)  # noqa: SIM115
         orders.write(given)
@@ -136,11 +151,11 @@ class Bench:
             try:
                 while time.monotonic() - began < _PATIENCE_SECONDS:
                     with suppress(subprocess.TimeoutExpired):
-                        output, errors = process.communicate(timeout=_SAMPLE_SECONDS)
+                        output, errors = process.communicate(timeout=meter.every if meter else 2)
                         break
-                    if sample:
-                        others = engine.processes() if engine else []
-                        samples.append(memory([psutil.Process(process.pid), *others]))
+                    if meter:
+                        watched = family(psutil.Process(process.pid), *beside)
+                        samples.append(Sample(time.monotonic(), meter.read(watched)))
                 else:
                     output, errors = "", f"It did not end in {_PATIENCE_SECONDS} s."
             finally:
@@ -193,46 +208,39 @@ class Segue:
     bench: Bench
     home: Path
 
-    def __call__(self, *arguments: object, sample: bool = False) -> Ran:
+    def __call__(self, *arguments: object, meter: Meter | None = None) -> Ran:
         command = [COMMAND, *map(str, arguments)]
         env = {"SEGUE_HOME": str(self.home), "BENCHMARK_KEY": KEY}
-        return self.bench.run(command, env, sample=sample, engine=self)
+        return self.bench.run(command, env, meter=meter, beside=[self._engine()] if meter else [])
 
     def json(self, *arguments: object) -> Any:
         return json.loads(self(*arguments, "--json").output)
 
     def batch(
-        self, jobs: Sequence[Job], share: int, at_once: int | None = None, *, sample: bool = False
+        self, jobs: Sequence[Job], *options: object, at_once: int | None = None, meter: Meter | None = None
     ) -> Ran:
         tasks = self.bench.directory / f"tasks-{jobs[0].number}.jsonl"
         tasks.write_text(
             "".join(json.dumps({"id": str(job.number), "prompt": job.prompt}) + "\n" for job in jobs)
         )
-        options = ("--concurrency", at_once or len(jobs), "--sessions-per-actor", share, "--json")
-        return self("batch", self.bench.agent_file(), tasks, *options, sample=sample)
+        options = ("--concurrency", at_once or len(jobs), "--json", *options)
+        return self("batch", self.bench.agent_file(), tasks, *options, meter=meter)
 
     def status(self) -> dict[str, Any]:
         return Link(self.home).status().model_dump()
 
+    def _engine(self) -> psutil.Process:
+        return psutil.Process(self.status()["pid"] or -1)
+
     def processes(self) -> list[psutil.Process]:
         """The engine with Ray and every actor."""
-        engine = psutil.Process(self.status()["pid"] or -1)
-        return [engine, *engine.children(recursive=True)]
+        return family(self._engine())
 
     def cpu(self) -> float:
         """Seconds that the engine's living processes have used."""
-        total = 0.0
-        for process in self.processes():
-            with suppress(psutil.NoSuchProcess):
-                total += sum(process.cpu_times()[:2])
-        return total
+        return Cpu()(self.processes())
 
     def warm(self) -> None:
         """Starts the engine, and waits until it has finished warming its spare processes."""
         self("up")
-        for _ in range(120):
-            before = self.cpu()
-            time.sleep(0.5)
-            if self.cpu() - before < 0.05:
-                return
-        raise Failed("The engine stays busy with nothing to do.")
+        settle(self._engine(), "The engine")

@@ -1,6 +1,5 @@
 """Many sessions at once: how long they take, and how much memory."""
 
-import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,18 +7,14 @@ from statistics import mean
 
 import psutil
 
-from benchmarks.contenders import FLOOR, LANGGRAPH, MB, PEERS, Bench, Ran, memory
+from benchmarks.contenders import FLOOR, LANGGRAPH, LOOPS, PEERS, RESTATE, Bench, Ran
+from benchmarks.meters import MB, MEMORY, Meter, memory
 from benchmarks.model import Failed, Job, write_files
-from benchmarks.rows import Row, Target
+from benchmarks.rows import SEGUE, Row, Target
 
-_ROUNDS = 10
+ROUNDS = 10
 _CALL_SECONDS = 1
-_IDEAL = (_ROUNDS + 1) * _CALL_SECONDS
-_ACTORS = 2
-
-
-def _jobs(bench: Bench, count: int) -> list[Job]:
-    return [bench.model.job(_ROUNDS, _CALL_SECONDS) for _ in range(count)]
+_IDEAL = (ROUNDS + 1) * _CALL_SECONDS
 
 
 def _span(bench: Bench, jobs: Sequence[Job]) -> float:
@@ -28,31 +23,42 @@ def _span(bench: Bench, jobs: Sequence[Job]) -> float:
     return max(each[-1].replied for each in made) - min(each[0].arrived for each in made)
 
 
-def _shared(bench: Bench, count: int, at_once: int) -> tuple[float, Ran]:
-    jobs = _jobs(bench, count)
-    # The clock starts after a peer's imports, so it starts after the actors' too.
-    with bench.segue(warm_actors=_ACTORS, pool_size=_ACTORS) as segue:
-        segue.warm()
-        ran = segue.batch(jobs, math.ceil(at_once / _ACTORS), at_once, sample=True)
+def _run(
+    bench: Bench, name: str, count: int, at_once: int, pause: float, meter: Meter | None
+) -> tuple[float, Ran]:
+    jobs = [bench.model.job(ROUNDS, pause) for _ in range(count)]
+    if name == SEGUE:
+        with bench.segue() as segue:
+            segue.warm()
+            ran = segue.batch(jobs, at_once=at_once, meter=meter)
+    else:
+        ran, _ = bench.peer(name, jobs, at_once, meter=meter)
     return _span(bench, jobs), ran
 
 
-def crowd(bench: Bench) -> list[Row]:
+def instant(bench: Bench) -> list[Row]:
     count = bench.sized(200)
-    write_files(bench.directory, _ROUNDS)
-    seconds, ran = _shared(bench, count, count)
-    spans, peaks = {}, {}
-    for name in bench.rivals(*PEERS, FLOOR):
-        jobs = _jobs(bench, count)
-        peaks[name] = bench.peer(name, jobs, sample=True)[0].memory
-        spans[name] = _span(bench, jobs)
+    write_files(bench.directory, ROUNDS)
+    spans = {
+        name: _run(bench, name, count, count, 0, None)[0] for name in (SEGUE, *bench.rivals(*LOOPS, FLOOR))
+    }
+    work = f"{count} sessions of eleven calls, with instant replies"
+    return [Row(work, "s", spans.pop(SEGUE), spans, Target(0.85, (RESTATE,)))]
+
+
+def crowd(bench: Bench) -> list[Row]:
+    count, spans, peaks = bench.sized(200), {}, {}
+    write_files(bench.directory, ROUNDS)
+    for name in (SEGUE, *bench.rivals(*LOOPS, *PEERS, FLOOR)):
+        spans[name], ran = _run(bench, name, count, count, _CALL_SECONDS, MEMORY)
+        peaks[name] = ran.peak
     work = f"{count} sessions of eleven 1 s calls"
     return [
-        Row(work, "s", seconds, spans | {"ideal": _IDEAL}, Target(0.65, PEERS), charted=work),
+        Row(work, "s", spans.pop(SEGUE), spans | {"ideal": _IDEAL}, Target(1, (RESTATE,)), charted=work),
         Row(
             "Peak memory for that, all processes",
             "MB",
-            ran.memory,
+            peaks.pop(SEGUE),
             peaks,
             Target(2, (LANGGRAPH,)),
             charted="Memory for those sessions",
@@ -63,37 +69,35 @@ def crowd(bench: Bench) -> list[Row]:
 def thousands(bench: Bench) -> list[Row]:
     at_once = bench.sized(1000)
     count = 10 * at_once
-    write_files(bench.directory, _ROUNDS)
-    seconds, ran = _shared(bench, count, at_once)
-    jobs = _jobs(bench, count)
-    # The bare loop gets as many processes as Segue has actors.
-    with ThreadPoolExecutor(_ACTORS) as threads:
-        shares = (jobs[first::_ACTORS] for first in range(_ACTORS))
-        list(threads.map(lambda share: bench.peer(FLOOR, share, at_once // _ACTORS), shares))
-    third, early = len(ran.samples) // 3, "in the first third"
+    write_files(bench.directory, ROUNDS)
+    (seconds, ran), (bare, bare_ran) = (
+        _run(bench, name, count, at_once, _CALL_SECONDS, MEMORY) for name in (SEGUE, FLOOR)
+    )
+    used = [sample.value for sample in ran.samples]
+    third, early = len(used) // 3, "in the first third"
     return [
         Row(
             f"{count:,} sessions of eleven 1 s calls, {at_once:,} at a time",
             "s",
             seconds,
-            {FLOOR: _span(bench, jobs), "ideal": 10 * _IDEAL},
-            Target(1.15, (FLOOR,)),
+            {FLOOR: bare, "ideal": 10 * _IDEAL},
+            Target(1.5, (FLOOR,)),
         ),
         Row(
             "Peak memory in the last third of that, all processes",
             "MB",
-            max(ran.samples[-third:]),
-            {early: max(ran.samples[:third])},
+            max(used[-third:]),
+            {early: max(used[:third]), FLOOR: bare_ran.peak},
             Target(1.1, (early,)),
         ),
     ]
 
 
 def actors(bench: Bench) -> list[Row]:
-    jobs = [bench.model.job(_ROUNDS, held=True) for _ in range(bench.sized(32))]
-    write_files(bench.directory, _ROUNDS)
+    jobs = [bench.model.job(ROUNDS, held=True) for _ in range(bench.sized(32))]
+    write_files(bench.directory, ROUNDS)
     with bench.segue() as segue, ThreadPoolExecutor(1) as background:
-        batch = background.submit(segue.batch, jobs, 1)
+        batch = background.submit(segue.batch, jobs, "--sessions-per-actor", 1)
         try:
             while bench.model.holding() < len(jobs) and not batch.done():
                 time.sleep(0.2)

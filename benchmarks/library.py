@@ -76,7 +76,7 @@ def library(bench: Bench) -> list[Row]:
     (bench.directory / "test_sums.py").write_text(_TEST)
     bare = {"with its names, which load on first use": seconds("-c", "from segue import *")}
     return [
-        Row("A step with a Python tool", "ms", median_step(bench, ours), beside, Target(0.3, (DBOS,))),
+        Row("A step with a Python tool", "ms", median_step(bench, ours), beside, Target(0.25, (DBOS,))),
         Row("`import segue`, with Python's start", "s", seconds("-c", "import segue"), bare, Target(0.3)),
         Row(
             "A test file with one agent and one tool",

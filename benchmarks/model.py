@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.peers import ANSWER
 from tests.fake_model import FakeModel, say, use
 
 SUMMARISER = "summariser"
@@ -148,7 +149,7 @@ class _Script:
         if job[4]:
             self.held.append(released := threading.Event())
             released.wait()
-        return say("Done.").after(float(job[3]))
+        return say(ANSWER).after(float(job[3]))
 
 
 def _serve(pipe: Connection) -> None:

@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median, quantiles
 
-from benchmarks.contenders import Bench, Segue, memory
+from benchmarks.contenders import Bench, Segue
+from benchmarks.meters import memory
 from benchmarks.model import Failed
 from benchmarks.rows import Row, Target
 from eventstore.codec import pack, unpack

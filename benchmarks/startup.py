@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from benchmarks.contenders import FLOOR, PEERS, Bench, Ran, Segue, disk, memory
+from benchmarks.contenders import FLOOR, PEERS, Bench, Ran, Segue, disk
+from benchmarks.meters import memory
 from benchmarks.model import Failed
 from benchmarks.rows import Row, Target
 from eventstore.opening import open_writer

@@ -4,7 +4,8 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.contenders import DELTA, DURABLE, FLOOR, MB, PEERS, Bench, disk
+from benchmarks.contenders import DELTA, DURABLE, FLOOR, LOOPS, PEERS, RESTATE, Bench, disk
+from benchmarks.meters import MB
 from benchmarks.model import Job, write_files, write_source
 from benchmarks.rows import Row, Target
 
@@ -43,7 +44,7 @@ def steps(bench: Bench) -> list[Row]:
     rounds = bench.sized(200, 2 * _ENDS)
     write_source(bench.directory, rounds)
     ours = _segue(bench, rounds)
-    theirs = {name: _peer(bench, name, rounds) for name in bench.rivals(*PEERS, DELTA, FLOOR)}
+    theirs = {name: _peer(bench, name, rounds) for name in bench.rivals(*LOOPS, *PEERS, DELTA, FLOOR)}
     stored = {name: theirs[name].stored for name in bench.rivals(*DURABLE)}
     return [
         Row(
@@ -51,7 +52,7 @@ def steps(bench: Bench) -> list[Row]:
             "ms",
             median(ours.steps),
             {name: median(session.steps) for name, session in theirs.items()},
-            Target(0.3, DURABLE),
+            Target(0.7, (RESTATE,)),
             charted=f"Overhead per step, over {rounds} rounds",
         ),
         Row(
