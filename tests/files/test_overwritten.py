@@ -16,6 +16,7 @@ from tests.files.folder import Folder
 from tests.harness import agent_file, eventually
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Needs inotify.")
+with_each_watcher = pytest.mark.usefixtures("watcher")
 CODE = "urls = ['home']\n"
 EDIT = "echo 'urls += [\"mine\"]' >>urls.py"
 
@@ -126,6 +127,13 @@ def test_copies_go_when_nothing_was_lost_and_with_their_session(folder):
     assert not copies(folder)
 
 
+@pytest.fixture(
+    params=[pytest.param(True, marks=on_linux, id="inotify"), pytest.param(False, id="whole tree")]
+)
+def watcher(request, monkeypatch):
+    monkeypatch.setattr(saves, "INOTIFY", request.param)
+
+
 @contextmanager
 def watching(folder, sweeper):
     over = threading.Event()
@@ -141,7 +149,7 @@ def has_copy(folder, text):
     return any(text.encode() in it.read_bytes() for it in copies(folder) if it.suffix == ".seen")
 
 
-@on_linux
+@with_each_watcher
 @pytest.mark.parametrize(
     ("save", "path"),
     [
@@ -162,7 +170,7 @@ def test_a_save_is_copied_with_no_sweep(folder, save, path):
     assert folder.repository.run("cat-file", "blob", found.object) == b"mine\n"
 
 
-@on_linux
+@with_each_watcher
 def test_a_save_from_before_the_watching_began_is_copied_at_once(folder):
     folder.take()
     sweeper = sweeper_of(folder)
@@ -171,7 +179,7 @@ def test_a_save_from_before_the_watching_began_is_copied_at_once(folder):
         eventually(lambda: "urls.py" in sweeper._seen.of)
 
 
-@on_linux
+@with_each_watcher
 def test_dependencies_that_appear_are_not_watched(folder):
     folder.take()
     sweeper = sweeper_of(folder)
@@ -181,7 +189,7 @@ def test_dependencies_that_appear_are_not_watched(folder):
     assert set(sweeper._seen.of) == {"probe", "z/z"}
 
 
-@on_linux
+@with_each_watcher
 def test_files_that_a_program_writes_one_after_another_are_not_named(folder, monkeypatch):
     monkeypatch.setattr(overwritten, "_OPENING_SECONDS", -1)
     before, sweeper = folder.take(), sweeper_of(folder)
