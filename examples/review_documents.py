@@ -23,9 +23,7 @@ def main(model: str | segue.Model, folder: Path, cap: float) -> None:
     reviewer = segue.Agent("reviewer", model=model, instruction="Review the document.", output=Review)
     documents = {path.name: path.read_text(encoding="utf-8-sig") for path in sorted(folder.glob("*.md"))}
     with segue.Client() as client:
-        done = client.batch(
-            reviewer, documents, name=str(folder.resolve()), max_cost=cap, sessions_per_actor=8
-        )
+        done = client.batch(reviewer, documents, name=str(folder.resolve()), max_cost=cap)
     for task in done.tasks:
         if isinstance(review := task.output, Review):
             print(f"{task.id}: {review.clarity}/5. {review.summary}")

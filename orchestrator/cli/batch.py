@@ -33,7 +33,8 @@ def batch(
     concurrency: Annotated[int, typer.Option(metavar="N", help="How many tasks run at once.")] = 8,
     max_cost: o.MaxCost = None,
     sessions_per_actor: Annotated[
-        int, typer.Option(metavar="N", help="Let this many sessions share a process.")
+        int,
+        typer.Option(metavar="N", help="Put this many tasks in each process. With 1, the engine decides."),
     ] = 1,
     requests_per_minute: Annotated[
         float | None, typer.Option(metavar="N", help="Rate limit for each endpoint, across all tasks.")

@@ -97,7 +97,8 @@ def eval_(
     concurrency: Concurrency = 8,
     max_cost: MaxCost = None,
     sessions_per_actor: Annotated[
-        int, typer.Option(metavar="N", help="Let this many trials share a process.")
+        int,
+        typer.Option(metavar="N", help="Put this many trials in each process. With 1, the engine decides."),
     ] = 1,
     requests_per_minute: Annotated[
         float | None, typer.Option(metavar="N", help="Rate limit for each endpoint.")

@@ -38,6 +38,7 @@ class Settings:
     theme: str = "textual-dark"
     idle_minutes: float = 30
     pool_size: int = 32
+    sessions_per_actor: int = 500
     warm_actors: int = 1
     checkpoints: bool = True
     checkpoint_days: float = 30
@@ -222,5 +223,5 @@ def _expected(key: str, value: Any) -> str | None:
         case "idle_minutes" | "checkpoint_days":
             return None if number and 0 < value < math.inf else "a number above 0"
         case _:
-            least = 1 if key == "pool_size" else 0
+            least = 1 if key in ("pool_size", "sessions_per_actor") else 0
             return None if type(value) is int and value >= least else f"a whole number, {least} or more"

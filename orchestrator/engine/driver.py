@@ -20,6 +20,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.engine import rpc
 from orchestrator.engine.alarms import Alarms
 from orchestrator.engine.cluster import Cluster
+from orchestrator.engine.crowding import memory_is_low
 from orchestrator.engine.environments import Environments
 from orchestrator.engine.expiry import Expiry
 from orchestrator.engine.lease import Lease
@@ -67,7 +68,9 @@ class Driver:
             tracer.follow_any(stream, found := environments.of(stream))
             return found
 
-        pool = Pool(cluster.launch, env_to_run, settings.pool_size, settings.warm_actors)
+        pool = Pool(
+            cluster.launch, env_to_run, settings.pool_size, settings.warm_actors, settings.sessions_per_actor
+        )
 
         def use_nodes() -> None:
             pool.use({node.id: node.cpus for node in cluster.nodes.values() if node.state == "ready"})
@@ -156,6 +159,7 @@ class Driver:
                 log.error("The state directory or the temporary one was removed, so no client can call.")
                 return
             self._service.supervisor.catch_up()
+            self._service.pool.low_memory = memory_is_low()
             self._service.pool.tick()
             trim(self._files.log)
             if self._busy():

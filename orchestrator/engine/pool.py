@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from eventstore.errors import Unavailable
+from orchestrator.engine.crowding import sessions_each
 from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.system.tasks import spawn
 
@@ -42,12 +43,15 @@ class Process(Protocol):
 
 class Requirements(NamedTuple):
     share: int = 1
+    """How many sessions the user asked to have in its actor. With 1, the pool decides."""
     nodes: frozenset[str] | None = None
     """The nodes that it may run on. None allows any."""
     urgent: bool = False
     """It was interrupted, so it may join a busy actor. Waiting would let its children run on."""
     alone: bool = False
     """It may be what crashes its actor, so it shares none even when the pool is full."""
+    task: bool = False
+    """It belongs to a batch. Tasks are counted apart, so that a crowd of them leaves a chat its own actor."""
 
     def allows(self, node: str) -> bool:
         return self.nodes is None or node in self.nodes
@@ -72,6 +76,7 @@ class Actor:
     """None while it starts."""
     runs: dict[str, Run] = field(default_factory=dict)
     share: int = 1
+    """The most sessions that those in it allow."""
     kept: CachedSessions = field(default_factory=dict)
     warming: asyncio.Task[None] | None = None
     idle_since: float = field(default_factory=time.monotonic)
@@ -94,11 +99,19 @@ class Actor:
 
 class Pool:
     def __init__(
-        self, launch: Callable[[str], Process], env_of: Callable[[str], bytes], size: int, warm: int
+        self,
+        launch: Callable[[str], Process],
+        env_of: Callable[[str], bytes],
+        size: int,
+        warm: int,
+        most_shared: int = 1,
     ) -> None:
-        """`size` and `warm` count the actors of one node."""
+        """`size` and `warm` count the actors of one node. `most_shared` limits the pool's own sharing."""
         self._launch, self._env_of = launch, env_of
-        self._size, self.warm = size, warm
+        self._size, self.warm, self._most_shared = size, warm, most_shared
+        self.low_memory = False
+        """On a single node, this holds back further sessions while there is one at work for each core."""
+        self._running = Counter[Requirements]()
         self._nodes: Mapping[str, int] = {}
         self._queues: dict[Requirements, dict[str, Run]] = {}
         self._placed: dict[str, Actor] = {}
@@ -211,8 +224,11 @@ class Pool:
             del self._queues[need]
             return False
         stream = next(iter(queue))
+        if self._holds_back() and not need.urgent:
+            return False
+        share = self._share(need)
         usable = [actor for actor in self.actors if actor.pid and need.allows(actor.node)]
-        fitting = [actor for actor in usable if need.urgent or len(actor.runs) < min(need.share, actor.share)]
+        fitting = [actor for actor in usable if need.urgent or len(actor.runs) < min(share, actor.share)]
         if not (fitting or need.alone) and self._is_full(need):
             fitting = [actor for actor in usable if actor.can_lend(need)]
         if not fitting:
@@ -221,7 +237,7 @@ class Pool:
         best = min(
             fitting,
             key=lambda actor: (
-                len(actor.runs) >= min(need.share, actor.share),
+                len(actor.runs) >= min(share, actor.share),
                 stream not in actor.kept,
                 not actor.runs,
                 len(actor.runs),
@@ -235,17 +251,37 @@ class Pool:
         self._queues[need] = self._queues.pop(need)
         return True
 
+    def _share(self, need: Requirements) -> int:
+        """Returns how many sessions of this kind go in one actor, as things stand."""
+        if need.alone or need.share > 1:
+            return need.share
+        counts = (*self._running.items(), *((each, len(queue)) for each, queue in self._queues.items()))
+        demand = sum(count for each, count in counts if (each.task, each.share) == (need.task, 1))
+        cores = [count for node, count in self._nodes.items() if need.allows(node)]
+        return sessions_each(demand, cores, self._size, self._most_shared)
+
+    def _holds_back(self) -> bool:
+        if not self.low_memory or len(self._nodes) > 1:
+            return False
+        working = sum(not run.in_program for actor in self.actors for run in actor.runs.values())
+        return working >= sum(self._nodes.values())
+
     def _place(self, run: Run, actor: Actor) -> None:
-        actor.share = min(actor.share, run.need.share) if actor.runs else run.need.share
+        need = run.need
+        self._running[need] += 1
+        allows = self._most_shared if need.share < self._share(need) else need.share
+        actor.share = min(actor.share, allows) if actor.runs else allows
         actor.runs[run.stream] = run
         self._placed[run.stream] = actor
         spawn(self._run_on(run, actor))
 
     def _grow(self) -> None:
+        if self._holds_back():
+            return
         starting = [actor for actor in self.actors if actor.pid is None]
         coming = list(starting)
         for need, queue in self._queues.items():
-            for _ in range(math.ceil(len(queue) / need.share)):
+            for _ in range(math.ceil(len(queue) / self._share(need))):
                 if promised := next((actor for actor in coming if need.allows(actor.node)), None):
                     coming.remove(promised)
                 elif nodes := [node for node in self._nodes if need.allows(node) and self._has_room(node)]:
@@ -320,6 +356,7 @@ class Pool:
     def _end(self, run: Run, actor: Actor, ending: RunResult) -> None:
         if actor.runs.get(run.stream) is run:
             del actor.runs[run.stream], self._placed[run.stream]
+            self._running -= Counter([run.need])
             actor.idle_since = time.monotonic()
             if not actor.runs:
                 actor.share = 1

@@ -22,21 +22,24 @@ class Placement(NamedTuple):
     directory: str | None
     """Where the session's files are, if it uses any."""
     share: int
-    """How many sessions may share its actor."""
+    task: bool
+    """These are as in `Requirements`."""
 
 
 def placement(reader: Reader, stream: str) -> Placement:
     listed = reader.listing_row(stream)
-    found = Placement(None, 1)
+    found = Placement(None, 1, False)
     if listed:
         info = Info.of(listed)
-        found = Placement(info.cwd if info.local else None, info.share)
+        found = Placement(info.cwd if info.local else None, info.share, bool(info.batch))
     for _, envelope in reader.inbox(stream):
         if envelope.type not in ("start", "change"):
             continue
         match COMMANDS.decode(envelope.type, envelope.version, envelope.body):
             case Start(setup=setup) if not listed:
-                found = Placement(setup.cwd if uses_directory(setup) else None, setup.share)
+                found = Placement(
+                    setup.cwd if uses_directory(setup) else None, setup.share, bool(setup.batch)
+                )
             case UpdateSession(change=change) if change.cwd:
                 found = found._replace(directory=change.cwd)
     return found

@@ -97,13 +97,13 @@ class Supervisor:
             # Settle leftover budget reservations now. Sessions waiting on them could fill every actor.
             if self._reader.has_holds(stream):
                 await self._store.forfeit(stream)
-            directory, share = streams.placement(self._reader, stream)
+            directory, share, task = streams.placement(self._reader, stream)
         except Unavailable:
             return RunResult("dropped")
         except Exception as error:
             return RunResult.of_error(stream, error)
         nodes = await self._sharing(directory) if directory else None
-        need = Requirements(1 if alone else max(share, 1), nodes, self._interrupted(stream), alone)
+        need = Requirements(1 if alone else max(share, 1), nodes, self._interrupted(stream), alone, task)
         return await self._pool.run(stream, need, first=first)
 
     async def restore_listing(self) -> None:

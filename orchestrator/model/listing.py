@@ -124,7 +124,6 @@ class Info:
     local: bool = False
     """It must run on the node that has its directory."""
     share: int = 1
-    """How many sessions may share its actor."""
     tokens: int = 0
     window: int | None = None
     gauge: str = "normal"

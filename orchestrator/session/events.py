@@ -54,7 +54,7 @@ class Setup(Record):
     timeout: float | None = None
     requests_per_minute: float | None = None
     share: int = 1
-    """How many sessions may share this one's actor."""
+    """How many sessions the user asked to have in this one's actor. With 1, the engine decides."""
     source: str | None = None
     """`format:id` of the transcript that this session was imported from."""
     sandbox: bool | None = None

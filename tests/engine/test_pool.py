@@ -48,18 +48,19 @@ class Process:
 
 
 class World:
-    def __init__(self, size=4, warm=1, nodes=("head",)):
+    def __init__(self, size=4, warm=1, nodes=("head",), most_shared=1):
         self.env, self.endings = b"first", {}
-        self.pool = Pool(Process, lambda _: self.env, size, warm)
+        self.pool = Pool(Process, lambda _: self.env, size, warm, most_shared)
         self.pool.use(dict.fromkeys(nodes, 2))
 
     async def settle(self):
         for _ in range(100):
             await asyncio.sleep(0)
 
-    async def start(self, *streams, share=1, nodes=None):
+    async def start(self, *streams, share=1, nodes=None, **more):
         for stream in streams:
-            self.endings[stream] = asyncio.create_task(self.pool.run(stream, Requirements(share, nodes)))
+            need = Requirements(share, nodes, **more)
+            self.endings[stream] = asyncio.create_task(self.pool.run(stream, need))
         await self.settle()
 
     async def release(self, stream, live=False):
@@ -124,6 +125,50 @@ async def test_sharing_stops_at_its_limit_and_never_takes_in_a_session_that_want
     await world.start("z")
     await world.start(*"abcde", share=3)
     assert world.groups == ["", "abc", "de", "z"]
+
+
+@in_loop
+async def test_a_crowd_is_spread_over_the_cores_and_leaves_others_an_actor_each():
+    world = World(size=32, warm=0, most_shared=500)
+    await world.start("x")
+    await world.start(*map(str, range(200)), task=True)
+    await world.start("y")
+    await world.start("z", task=True, alone=True)
+    assert sorted(len(actor.runs) for actor in world.pool.actors) == [1, 1, 1, 100, 100]
+    assert {"x", "y", "z"} < set(world.groups)
+    for number in range(50):
+        await world.release(str(number))
+        await world.start(f"later {number}", task=True)
+    assert len(world.pool.actors) == 5 and not world.pool.queued
+
+
+@in_loop
+async def test_sessions_keep_their_own_actors_while_there_is_room_and_later_ones_share():
+    world = World(size=32, warm=0, most_shared=500)
+    for stream in "abcdefghijk":
+        await world.start(stream)
+    assert world.groups == [*"abcdefgh", "ijk"]
+
+
+@in_loop
+async def test_the_pool_s_own_sharing_has_a_limit():
+    world = World(size=3, warm=0, most_shared=4)
+    await world.start(*"abcdefghijklmn")
+    assert [len(it) for it in world.groups] == [4, 4, 4] and world.pool.queued == 2
+
+
+@in_loop
+async def test_while_memory_is_low_only_one_session_for_each_core_works():
+    world = World(size=32, warm=0, most_shared=500)
+    world.pool.low_memory = True
+    await world.start(*"abcd")
+    assert world.pool.queued == 2
+    world.pool.note_waits("a".__eq__)  # Its tool may be waiting for a queued session.
+    for low, queued in [(True, 1), (False, 0)]:
+        world.pool.low_memory = low
+        world.pool.tick()
+        await world.settle()
+        assert world.pool.queued == queued
 
 
 @in_loop

@@ -33,7 +33,7 @@ def show(transport: "Transport", folder: Path, tell: Callable[[str, Style], None
     session = transport.call(start).session
     tell(f"The notes say: {FACT} The agent wrote {Path(folder, 'staging.env').read_text().strip()}.", "")
     tell(f"$ segue bisect {session} --check '{_CHECK}'", "dim")
-    bisect = verbs.bisecting.Bisect(session=session, check=_CHECK, sessions_per_actor=8)
+    bisect = verbs.bisecting.Bisect(session=session, check=_CHECK)
     try:
         found = transport.call(bisect)
     except BadInput:  # This machine has no sandbox. The script and the check touch only their copy.

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from orchestrator.transport.protocol import Transport
 
 _SCHEDULE = "demo-nightly"
-_SHARED_ACTOR = 8
 
 
 def _make_repository(folder: Path) -> None:
@@ -49,7 +48,6 @@ def leave_work(transport: "Transport", folder: Path) -> None:
             cwd=folder,
             worktree=True,
             yolo=True,
-            sessions_per_actor=_SHARED_ACTOR,
         )
     )
     _evaluate(transport, folder, f"Demo {mark} (customer questions)")
@@ -77,6 +75,5 @@ def _evaluate(transport: "Transport", folder: Path, name: str) -> None:
             tasks=from_mappings("questions", rows, graded=True),
             cwd=folder,
             repeats=2,
-            sessions_per_actor=_SHARED_ACTOR,
         )
     )
