@@ -215,6 +215,8 @@ class Tool:
     """Runs without approval unless a rule says otherwise."""
     parallel: bool = False
     repeatable: bool = False
+    reads_locally: bool = False
+    """It only reads this machine's files, so it may start before its call is on disk."""
     aliases: tuple[str, ...] = ()
     """Other names that rules and hooks may use for it."""
     related: tuple[str, ...] = ()

@@ -59,6 +59,8 @@ class AfterCommit(NamedTuple):
     perform: Callable[[], Awaitable["AfterCommit | None"]]
     ticket: Ticket | None = None
     """For a model request: the runner also waits out the endpoint's rate limit."""
+    only_reads: bool = False
+    """It has no effect, so the commit may wait for its result, and the step then takes one sync."""
 
 
 class ActiveSession:

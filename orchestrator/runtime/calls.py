@@ -79,7 +79,9 @@ async def answer_calls(active: ActiveSession) -> AfterCommit | None:
             else:
                 active.report(o.ToolStarting(call))
                 here.append(call)
-        return AfterCommit(partial(_run, active, toolbox, here))
+        return AfterCommit(
+            partial(_run, active, toolbox, here), only_reads=all(map(toolbox.reads_locally, ready))
+        )
     return None
 
 

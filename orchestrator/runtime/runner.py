@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
@@ -25,6 +26,7 @@ from orchestrator.runtime.waits import end_if_over
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
 from orchestrator.session.state import State
+from orchestrator.system.tasks import spawn
 
 Doing = Callable[[ActiveSession], Awaitable[AfterCommit | None]]
 EFFECTS: dict[Effect, Doing] = {
@@ -40,6 +42,7 @@ EFFECTS: dict[Effect, Doing] = {
     "land": land,
     "wait_for_summary": wait_for_summary,
 }
+READ_SECONDS = 0.05
 _UNTIMED = ("end", "checkpoint", "wait_for_summary")
 
 
@@ -151,9 +154,27 @@ class Runner:
         """Commits before each step of an effect, so that its intent is on disk before anything happens."""
         action = await start() if _only_prepares(effect, self.journal.state) else AfterCommit(start)
         while action:
+            if action.only_reads:
+                with self._committing_soon():
+                    action = await action.perform()
+                continue
             for delay in filter(None, await self.journal.commit([action.ticket] if action.ticket else [])):
                 await asyncio.sleep(delay)
             action = await action.perform()
+
+    @contextmanager
+    def _committing_soon(self) -> Iterator[None]:
+        """A slow read must not keep the reply, which is paid for, from the disk and from its viewers."""
+
+        async def commit() -> None:
+            with suppress(Exception):  # The next commit raises it again.
+                await self.journal.commit()
+
+        timer = asyncio.get_running_loop().call_later(READ_SECONDS, lambda: spawn(commit()))
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def _until_interrupted(self, work: Callable[[], Awaitable[None]], yields: bool = False) -> None:
         """Runs `work` until it ends or is interrupted. With `yields`, any applicable command stops it."""

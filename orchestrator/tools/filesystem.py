@@ -158,7 +158,9 @@ class _Disk:
 
 
 def _reading_tools(disk: _Disk) -> ToolList:
-    tools = ToolList(writes=False, free=disk.inside, parallel=True, repeatable=True, confined=True)
+    tools = ToolList(
+        writes=False, free=disk.inside, parallel=True, repeatable=True, confined=True, reads_locally=True
+    )
 
     @tools.add(
         "Read a text file, whole or in part, or look at an image.",

@@ -121,6 +121,9 @@ class Toolbox:
     def repeatable(self, call: Call) -> bool:
         return (tool := self._tool(call)) is not None and tool.repeatable
 
+    def reads_locally(self, call: Call) -> bool:
+        return not self.agent.hooks and (tool := self._tool(call)) is not None and tool.reads_locally
+
     def for_program(self, call: Call) -> Call | None:
         """Returns the call to send to the user's program, if it is a valid call of a Python tool."""
         tool = self._tool(call)

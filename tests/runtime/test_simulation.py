@@ -119,6 +119,9 @@ class Story:
             def repeatable(self, call):
                 return call.name == "look" or super().repeatable(call)
 
+            def reads_locally(self, call):
+                return call.name == "look" and json.loads(call.arguments)["n"] % 2 == 1
+
             def parallel(self, call):
                 return call.name == "look" or super().parallel(call)
 
@@ -126,7 +129,8 @@ class Story:
                 return super().writes(call) if call.name in FUNCTIONS else call.name == "write"
 
             async def run(self, call, *_):
-                story.require_intent(self.place.session, call.name, call.arguments)
+                if not self.reads_locally(call):
+                    story.require_intent(self.place.session, call.name, call.arguments)
                 await ticks(story.random.randrange(4))
                 text = story.perform(call.name, json.loads(call.arguments))
                 await ticks(story.random.randrange(4))

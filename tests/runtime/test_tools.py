@@ -2,10 +2,14 @@
 
 import sys
 
+import pytest
+
 from orchestrator.engine.hub import Hub
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
+from orchestrator.tools.toolbox import Toolbox
 from tests.fake_model import use
+from tests.runtime.world import ticks
 from tests.tools.test_mcp import SCRIPT
 
 
@@ -56,3 +60,45 @@ def test_literal_secrets_reach_a_server_and_never_the_log(world):
     assert [result.text.split()[0] for result in results(world, session)] == ["[withheld]", "fast"]
     logged = repr(world.events(session))
     assert [value in logged for value in env.values()] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("call", "keys", "on_disk"),
+    [
+        (use("read_file", path="a"), {}, False),
+        (use("write_file", path="b", content="two"), {}, True),
+        (
+            use("read_file", path="a"),
+            {"hooks": {"session_end": [{"type": "command", "command": "true"}]}},
+            True,
+        ),
+    ],
+)
+def test_only_a_local_read_starts_before_its_call_is_on_disk(world, monkeypatch, call, keys, on_disk):
+    (world.cwd / "a").write_text("one")
+    stored, run = [], Toolbox.run
+
+    async def noting(toolbox, *arguments):
+        stored.append(bool(world.events(toolbox.place.session, e.ToolStarted)))
+        return await run(toolbox, *arguments)
+
+    monkeypatch.setattr(Toolbox, "run", noting)
+    world.serve([call, "Done."])
+    session = world.run(toolsets=[{"type": "filesystem"}], **keys)
+    assert stored == [on_disk]
+    assert [result.error for result in results(world, session)] == [False]
+
+
+def test_a_slow_read_does_not_keep_its_reply_from_the_disk(world, monkeypatch):
+    (world.cwd / "a").write_text("one")
+    run = Toolbox.run
+
+    async def until_stored(toolbox, *arguments):
+        while not world.events(toolbox.place.session, e.ToolStarted):
+            await ticks(1)
+        return await run(toolbox, *arguments)
+
+    monkeypatch.setattr(Toolbox, "run", until_stored)
+    world.serve([use("read_file", path="a"), "Done."])
+    session = world.run(toolsets=[{"type": "filesystem"}])
+    assert [result.text for result in results(world, session)] == ["one"]
