@@ -31,6 +31,8 @@ from orchestrator.tools.launch import Printout
 from orchestrator.tools.tool import checked, parse_arguments
 from orchestrator.tools.toolbox import Toolbox
 
+_CHANGED_LINE = re.compile(r"(?m)^[-+].*")
+
 
 async def answer_calls(active: ActiveSession) -> AfterCommit | None:
     """Starts the next call and those that may run with it, or collects the next result."""
@@ -125,6 +127,8 @@ async def _screen(
             if verdict.decision == "ask" and not is_allowed(active.state, verdict):
                 verdict = await toolbox.before_asking(call, verdict)
             verdict = upgrade.screened(active.state, pending, verdict)
+        elif pending.stage == "approved":
+            verdict = await _if_outdated(active, toolbox, pending) or verdict
         if not is_allowed(active.state, verdict):
             if ready:
                 active.screened = pending, verdict
@@ -135,6 +139,18 @@ async def _screen(
         if verdict.unless_recorded and not is_allowed(active.state, verdict.unless_recorded):
             unless_recorded[call.id] = verdict.unless_recorded
     return ready, unless_recorded
+
+
+async def _if_outdated(active: ActiveSession, toolbox: Toolbox, approved: OpenCall) -> Verdict | None:
+    """Asks again if a write would now add or remove other lines than the user was shown."""
+    if approved.replaced is not None or not approved.asked or (shown := approved.asked[1].diff) is None:
+        return None
+    again = Verdict("ask", "The file has changed since you were asked.")
+    if not (verdict := await toolbox.with_diff(approved.call, again)):
+        return None
+    active.keys.refresh()
+    now = scrubbed(active, verdict).diff
+    return verdict if now is None or _CHANGED_LINE.findall(now) != _CHANGED_LINE.findall(shown) else None
 
 
 def _as_screened(call: Call, verdict: Verdict) -> Call:

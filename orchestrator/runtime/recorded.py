@@ -125,6 +125,9 @@ class RecordedToolbox(Toolbox):
             await self._live(call, output) if self._live and not (result.denied or finished.lost) else output
         )
 
+    async def with_diff(self, call: Call, verdict: Verdict) -> None:
+        """Today's files say nothing about the recorded ones."""
+
     def repeatable(self, call: Call) -> bool:
         return True
 

@@ -93,18 +93,21 @@ class Toolbox:
     async def before_asking(self, call: Call, verdict: Verdict) -> Verdict:
         """Lets a hook answer for the user. If none does, adds a diff to the approval request."""
         call = _with_arguments(call, verdict.arguments)
-        tool = self._tool(call)
         hooked = await self._hook("permission_request", call)
         if hooked.decision == "deny":
             return hooked
         # No suggested rule means that a person must approve each such call.
         if hooked.granted and verdict.rule:
             return Verdict("allow", arguments=verdict.arguments)
+        return await self.with_diff(call, verdict) or verdict
+
+    async def with_diff(self, call: Call, verdict: Verdict) -> Verdict | None:
+        """Adds what the call would change now. Returns None if it has no preview, or would fail."""
         with suppress(SegueError, OSError, ValueError):
-            if tool and tool.preview:
+            if (tool := self._tool(call)) and tool.preview:
                 diff = await asyncio.to_thread(tool.preview, self._arguments(call, tool))
                 return replace(verdict, diff=diff and self.scrubbed(call, diff))
-        return verdict
+        return None
 
     def _without_credentials(self, call: Call) -> str | None:
         if self.agent.redaction != "all":

@@ -5,6 +5,7 @@ import pytest
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from tests.fake_model import use
+from tests.harness import KEY
 from tests.runtime.test_teams import DELEGATE, cast
 from tests.runtime.world import user
 
@@ -92,3 +93,35 @@ def test_switching_yolo_off_reaches_a_sub_agent_in_mid_request(world):
     release.set()
     world.settle()
     assert asked(world, child) and not (world.cwd / "made").exists()
+
+
+@pytest.mark.parametrize("before", [None, "notes\n"])
+def test_a_write_is_asked_about_again_if_its_diff_no_longer_holds(world, before):
+    file = world.cwd / "a"
+    if before:
+        file.write_text(before)
+    world.serve([use("write_file", path="a", content="the agent's\n"), "Done."])
+    session = world.run(setup=ASKING, toolsets=[{"type": "filesystem"}])
+    file.write_text("mine\n")
+    answer(world, session, always=True)
+    assert file.read_text() == "mine\n" and "-mine\n" in asked(world, session).diff
+    answer(world, session)
+    assert file.read_text() == "the agent's\n"
+
+
+def test_an_edit_that_only_moved_is_not_asked_about_again(world):
+    (file := world.cwd / "a").write_text("one\n")
+    world.serve([use("edit_file", path="a", edits=[{"oldText": "one", "newText": "two"}]), "Done."])
+    session = world.run(setup=ASKING, toolsets=[{"type": "filesystem"}])
+    file.write_text("mine\none\n")
+    answer(world, session)
+    assert file.read_text() == "mine\ntwo\n"
+
+
+def test_a_write_over_a_secret_is_asked_about_once(world):
+    (file := world.cwd / "a").write_text(f"key={KEY}\n")
+    world.serve([use("write_file", path="a", content="none\n"), "Done."])
+    session = world.run(setup=ASKING, toolsets=[{"type": "filesystem"}])
+    assert KEY not in asked(world, session).diff
+    answer(world, session)
+    assert file.read_text() == "none\n"
