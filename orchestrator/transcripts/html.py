@@ -48,7 +48,7 @@ def to_html(conversation: SessionHistory, colours: Mapping[str, str]) -> str:
     )
     body = "\n".join(_sections(conversation.lines, conversation.blob))
     return f"""<!doctype html>
-<html lang="en">
+<html lang="en" class="conversation">
 <head>
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; \
@@ -61,7 +61,7 @@ style-src 'sha256-{allowed}'; base-uri 'none'; form-action 'none'">
 <link rel="icon" href="data:,">
 <style>{style}</style>
 </head>
-<body class="conversation">
+<body>
 <header><p class="brand">Segue</p><h1 dir="auto">{title}</h1><dl>{rows}</dl>
 {fill_chart(conversation.fills)}{_contents(conversation.lines)}</header>
 <main>

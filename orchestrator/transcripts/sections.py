@@ -7,6 +7,7 @@ from html import escape
 from typing import assert_never
 
 from orchestrator.model.items import IMAGE_TYPES, Call, Image, Message, Reply, Text, Thinking, ToolResult
+from orchestrator.model.text import visible
 from orchestrator.transcripts.contract import Line, Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments, clock, split_patches
 from orchestrator.transcripts.rendering import coloured_patch, rendered, verbatim
@@ -33,7 +34,7 @@ class Sections:
                     kind, inside = "aside", details("", SPEAKERS[content.origin], content.text, inside)
                 case Message():
                     kind = "report" if content.origin == "child" else "prompt"
-                    inside = self.heading(SPEAKERS[content.origin], line) + self.message(content.text)
+                    inside = self.heading(SPEAKERS[content.origin], line) + self.message(content)
                     inside += self._images(line)
                 case Reply():
                     kind, inside = (
@@ -57,8 +58,9 @@ class Sections:
     def heading(self, name: str, line: Line) -> str:
         return f"<h2>{label(name)} <time>{clock(line.at)}</time></h2>"
 
-    def message(self, text: str) -> str:
-        return _with_patches(text, prose)
+    def message(self, message: Message) -> str:
+        """What a person typed is not Markdown, which would drop characters of their paths and code."""
+        return _with_patches(message.text, _typed if message.origin in ("user", "imported") else prose)
 
     def call(self, call: Call, state: str, result: str) -> str:
         named = list(arguments(call))
@@ -120,6 +122,10 @@ def details(state: str, name: str, preview: str, inside: str) -> str:
 
 def _with_patches(words: str, draw: Callable[[str], str]) -> str:
     return "".join((coloured_patch if is_patch else draw)(part) for part, is_patch in split_patches(words))
+
+
+def _typed(words: str) -> str:
+    return f'<p class="typed" dir="auto">{escape(visible(words))}</p>'
 
 
 def prose(words: str) -> str:

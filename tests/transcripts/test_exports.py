@@ -56,7 +56,7 @@ def everywhere(words):
             call=words, name=words, text=words, images=(IMAGE.model_copy(update={"media_type": words}),)
         ),
         Marker(words, words),
-        Message(origin="user", text="# The end"),
+        Message(origin="child", text="# The end"),
     )
     return replace(whole, title=words, agent=words, model=words, cwd=words, session=words)
 
@@ -179,3 +179,8 @@ def test_a_patch_in_a_report_is_a_diff_and_not_a_list():
     source = to_html(conversation(report), COLOURS)
     assert '<span class="gd">- &lt;old&gt;</span>' in source and patch in (page := Page(source)).text
     assert {"strong", "em"} <= set(page.tags) and "li" not in page.tags
+
+
+def test_a_prompt_keeps_what_markdown_would_drop():
+    typed = "# See __init__.py in C:\\dir\\_x\n    indented"
+    assert typed in Page(to_html(conversation(Message(origin="user", text=typed)), COLOURS)).text

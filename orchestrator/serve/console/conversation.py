@@ -61,15 +61,17 @@ class ConsoleSections(Sections):
     def heading(self, name: str, line: Line) -> str:
         return "" if isinstance(line.content, Reply) else f"<h2>{label(name)} {moment(line.at)}</h2>"
 
-    def message(self, text: str) -> str:
-        typed, names = as_typed(text)
-        attached = details("", "Attached", ", ".join(names), verbatim(text[len(typed) :].strip()))
-        return super().message(typed) + attached * bool(names)
+    def message(self, message: Message) -> str:
+        typed, names = as_typed(message.text)
+        attached = details("", "Attached", ", ".join(names), verbatim(message.text[len(typed) :].strip()))
+        return super().message(message.model_copy(update={"text": typed})) + attached * bool(names)
 
     def call(self, call: Call, state: str, result: str) -> str:
         """An edit's diff is in view without a click, unless it was not made."""
         if state not in ("done", "running") or not (lines := list(islice(edit_lines(call), _DIFF_LINES + 1))):
             return super().call(call, state, result)
+        if call.name == "write_file":  # The call does not have the lines that it replaced.
+            lines = [("The whole file becomes:", "label"), *((line[1:], "text") for line, _ in lines)]
         lines[_DIFF_LINES:] = [("… Open the call for the rest.", "quiet")] * (len(lines) > _DIFF_LINES)
         drawn = Markup().join(
             Markup('<span class="{}">{}</span>').format(role, visible(it)) for it, role in lines
