@@ -70,10 +70,10 @@ _PANELS: dict[str, list[Any]] = {
         listing.show,
         changes.diff,
         changes.rewind,
-        sessions.init,
         engine.doctor,
     ],
     "Run agents": [
+        sessions.init,
         sessions.spawn,
         sessions.wait,
         sessions.attach,

@@ -100,7 +100,6 @@ def serve(
             note(
                 "Every request needs a token. Make one with `segue token create NAME --scope run`.", "yellow"
             )
-        note("The console is there too. `segue token link NAME` signs a browser in.")
 
     limits = Limits(int(max_body_mb * 10**6), max_streams, max_calls, requests_per_minute)
     with contextlib.closing(LineWriter(1)) as log:
