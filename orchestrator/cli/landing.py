@@ -3,7 +3,7 @@
 import shlex
 import sys
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -130,7 +130,7 @@ def land(
         elif sys.stderr.isatty():
             note(f"{'Resolving' if update.sent_back else 'Merging'} {one_line(update.id, 60)}…")
 
-    how = {"resolve": resolve, "dry_run": dry_run, "undo": undo}
+    how: dict[str, Any] = {"resolve": resolve, "dry_run": dry_run, "undo": undo}
     verb = verbs.landing.Land(target=target, only=tuple(only or ()), check=check, branch=branch, **how)
     try:
         done = o.call(verb, observe)

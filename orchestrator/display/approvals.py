@@ -61,7 +61,8 @@ def _flat(text: str) -> str:
 
 def approval_text(request: ApprovalRequest) -> ApprovalText:
     if request.question:
-        return ApprovalText(f"{_flat(request.agent)} asks", (*unread(request), *_quoted(request.reason)))
+        before: list[Passage] = [*unread(request), ("Its question:", "label")] if request.queued else []
+        return ApprovalText(f"{_flat(request.agent)} asks", (*before, *_quoted(request.reason)))
     wish = f"reach {_flat(request.host)}" if request.host else f"run {_flat(request.tool)}"
     title = f"{_flat(request.agent)} wants to {wish}"
     reason = _flat(" ".join(request.reason.split("\n")))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from orchestrator.queries.archive import Archive
 from tests.console.browser import follow, inspect, press
 from tests.fake_model import FakeModel, error
 from tests.harness import agent_file
@@ -96,8 +97,17 @@ def test_a_batch_is_reviewed_sent_back_landed_and_undone(demo):
     expect(page.locator("#said")).to_contain_text("Sent back")
     follow(page, "Land")
     expect(page.locator("#preview")).to_contain_text("1 piece would land")
+    tasks = demo.segue.json("review", page.url.split("/")[4])["tasks"]
+    worktree = Archive(demo.segue.home).info(tasks[0]["session"]).cwd
+    Path(worktree, "unseen.py").write_text("print()\n")
+    press(page, "Land")
+    expect(page.locator("#preview")).to_contain_text("free-postage is held. It has changed since the preview")
+    assert not (shop / "unseen.py").exists()
+    page.reload()
+    expect(page.locator("#preview")).to_contain_text("unseen.py")
     press(page, "Land")
     expect(page.locator("#preview")).to_contain_text("1 piece landed")
+    expect(page.locator("#preview")).not_to_contain_text("--check")
     assert ">= FREE_FROM else 5" in (shop / "shipping.py").read_text()
     assert "VAT" not in (shop / "README.md").read_text()
     follow(page, "Undo")

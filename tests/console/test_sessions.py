@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.console.browser import PHONE, command, follow, inspect, press
-from tests.fake_model import FakeModel, say, think, use
+from tests.fake_model import FakeModel, error, say, think, use
 from tests.harness import agent_file, eventually
 from tests.schedule.test_notifications import phone as phone
 
@@ -72,6 +72,7 @@ def test_a_session_from_its_start_to_a_rewind(console, tmp_path):
         inspect(page, "session-running")
         press(page, "Withdraw")
         expect(page.locator(".queued")).to_have_count(0)
+        expect(page.get_by_label("Message")).to_have_value("Never mind this")
         press(page, "Interrupt")
         expect(page.locator("#session-title")).to_contain_text("interrupted")
 
@@ -299,3 +300,30 @@ def test_a_session_that_reached_its_budget_goes_on_from_the_fleet(console, tmp_p
         page.get_by_label("Cost limit").fill("2")
         press(page, "Change it, and go on")
         expect(page.locator("#conversation")).to_contain_text("You said: Go")
+
+
+def test_a_cost_has_its_sub_agents_and_enter_answers_and_a_failure_is_tried_again(console, tmp_path):
+    steps = [
+        use("transfer_task", agent="helper", task="Count."),
+        "Three.",
+        use("user_prompt", message="Which colour?"),
+        error(400, "It broke."),
+        use("write_file", path="colour", content="green\n"),
+        "Done.",
+    ]
+    with FakeModel(steps) as model:
+        file = agent_file(tmp_path, model, toolsets=TOOLS, sub_agents=["helper"], agents={"helper": {}})
+        console.start(file)
+        session = console.segue.json("run", file, "Mend __init__.py", code=3)["session"]
+        page, whole = console.signed_in(), console.segue("cost", session).stdout
+        whole = re.search(r"With its sub-agents: (\$[\d.]*\d)", whole)[1]
+        expect(page.locator(".ask .meta")).to_contain_text(whole)
+        page.goto(f"/sessions/{session}")
+        expect(page.locator("#session-title")).to_contain_text(f"{whole} with its sub-agents")
+        expect(page.locator("#conversation .prompt")).to_contain_text("Mend __init__.py")
+        page.get_by_label("Your answer").fill("Green")
+        expect(page.get_by_role("button", name="Answer")).to_be_enabled()
+        page.keyboard.press("Enter")
+        press(page, "Tell it to try again")
+        press(page, "Approve")
+        expect(page.locator("#conversation .diff")).to_have_text("The whole file becomes:green")

@@ -45,6 +45,7 @@ ANY_TOKEN = {
     "follow": ON,
     "list_approvals": ON,
     "list_families": {"sessions": [SESSION]},
+    "sum_costs": {"sessions": [SESSION]},
     "list_prompts": {},
     "list_queued": ON,
     "list_rules": ON,

@@ -17,7 +17,7 @@ async def approval(visit: Visit, id: str) -> Response:
     waiting = await visit.call(ListAttention(session=info.session, limit=1000))
     asked = id.partition(".")[0]  # The rest stands for the messages that were queued when it was listed.
     ask = next((it for it in waiting.asks if it.request.id.partition(".")[0] == asked), None)
-    return await visit.page("approval.html", ask=ask, asker=info)
+    return await visit.page("approval.html", [info], ask=ask, asker=info)
 
 
 @pages.post("/approvals/{id}")

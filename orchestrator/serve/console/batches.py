@@ -72,6 +72,7 @@ async def batch(visit: Visit, batch: str) -> Response:
         report = _table(found.evaluation, skip)
     return await visit.page(
         "batch.html",
+        [it.info for it in found.tasks if it.info],
         found=found,
         skip=skip,
         size=_TASKS,

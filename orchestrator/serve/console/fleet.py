@@ -47,6 +47,7 @@ async def fleet(visit: Visit) -> Response:
     groups = [] if problem else await (_matches if wanted.status or paging else _by_state)(visit, wanted)
     return await visit.page(
         "fleet.html",
+        [*(it.info for it in attention.asks), *(info for it in groups for info in it.sessions)],
         attention=attention,
         groups=[it for it in groups if it.sessions],
         batches=[] if wanted or paging or problem else (await visit.call(ListBatches(limit=4))).batches,

@@ -1,6 +1,7 @@
 """These pages show what parallel work changed, take the user's verdict on each piece, and land it."""
 
 import hashlib
+import re
 from dataclasses import replace
 
 from starlette.responses import Response
@@ -13,6 +14,8 @@ from orchestrator.verbs.files.review import GiveVerdict, ReadReview, ReviewRepor
 from orchestrator.verbs.run.sessions import Send
 
 pages = Pages()
+_ABOUT_A_FLAG = re.compile(r"`--(?:check|resolve)\b.*")
+"""The form has controls for these."""
 
 
 def digest(patch: bytes) -> str:
@@ -59,8 +62,8 @@ async def judge(visit: Visit, target: str) -> Response:
 async def preview_landing(visit: Visit, target: str) -> Response:
     """Once the user has accepted some of the pieces, only those are proposed."""
     query, preview, problem = visit.query, None, ""
-    pieces = (await visit.call(ReadReview(target=target))).tasks
-    accepted = [it.id for it in pieces if it.verdict == "accepted" and it.landing != "landed"]
+    found = await visit.call(ReadReview(target=target))
+    accepted = [it.id for it in found.tasks if it.verdict == "accepted" and it.landing != "landed"]
     only, undo = () if query.flag("all") or query.flag("undo") else tuple(accepted), query.flag("undo")
     try:
         preview = await visit.call(
@@ -69,18 +72,30 @@ async def preview_landing(visit: Visit, target: str) -> Response:
     except SegueError as error:
         problem = error_message(error, "web")
     return await visit.page(
-        "land.html", target=target, preview=preview, problem=problem, accepted=accepted, only=only, undo=undo
+        "land.html",
+        target=target,
+        preview=preview,
+        problem=problem,
+        accepted=accepted,
+        only=only,
+        undo=undo,
+        pieces={it.id: it for it in found.tasks},
+        trees=found.trees,
     )
 
 
 @pages.post("/review/{target}/land")
 async def land(visit: Visit, target: str) -> Response:
-    """It lands only what the preview named, although more may have finished since."""
+    """It lands only what the preview named, as it was then, although the agents may have gone on."""
     form = visit.form
     if not (only := tuple(form.all("only"))):
         raise BadInput("There is nothing to land.")
     check, branch, undo = form.text("check") or None, form.text("branch"), form.flag("undo")
+    seen, resolve = {id: form.text(f"seen {id}") for id in only}, form.flag("resolve")
     made = await visit.call(
-        Land(target=target, only=only, check=check, branch=branch, resolve=form.flag("resolve"), undo=undo)
+        Land(target=target, only=only, seen=seen, check=check, branch=branch, resolve=resolve, undo=undo)
     )
-    return done(replace=await visit.render("landed.html", target=target, made=made, branch=branch))
+    notes = [said for note in made.notes if (said := _ABOUT_A_FLAG.sub("", note).strip())]
+    return done(
+        replace=await visit.render("landed.html", target=target, made=made, branch=branch, notes=notes)
+    )

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Budget
+from orchestrator.model.text import as_typed
 from orchestrator.serve.console import conversation
 from orchestrator.serve.console.templating import link
 from orchestrator.serve.console.visit import Pages, Visit, done
@@ -110,8 +111,10 @@ async def send(visit: Visit, session: str) -> Response:
 
 @pages.post("/sessions/{session}/withdraw")
 async def withdraw(visit: Visit, session: str) -> Response:
-    await visit.call(Withdraw(session=session, message=visit.form.text("message")))
-    return done("Withdrawn.")
+    withdrawn = await visit.call(Withdraw(session=session, message=visit.form.text("message")))
+    typed, attached = as_typed(withdrawn.text)
+    again = f" To send {', '.join(attached)}, attach it again." * bool(attached)
+    return done(f"Withdrawn. Its text is back in the box.{again}", draft=typed)
 
 
 @pages.post("/sessions/{session}/interrupt")

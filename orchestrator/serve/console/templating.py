@@ -115,7 +115,7 @@ def _environment() -> Environment:
             it.__name__: it
             for it in (duration, relative, moment, state_of, agent_of, with_code, marked, counted)
         },
-        **{it.__name__: it for it in (text.usd, text.one_line, experiments.percent)},
+        **{it.__name__: it for it in (text.usd, text.one_line, text.as_typed, experiments.percent)},
         "approval_text": lambda ask: approval_text(
             ask.request.model_copy(update={"agent": agent_of(ask.info)})
         ),

@@ -1,7 +1,7 @@
 """A page's handler gets a `Visit`, with which it calls verbs as the visitor's token and answers."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from starlette.requests import Request
 from starlette.responses import Response
 
+from orchestrator.model.listing import Info
 from orchestrator.model.text import utf8
 from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.console import templating
@@ -20,6 +21,7 @@ from orchestrator.transport.host import VerbServer
 from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.permission import permits, require_access
 from orchestrator.verbs.workspace.attention import ListAttention
+from orchestrator.verbs.workspace.overview import SumCosts
 from orchestrator.verbs.workspace.tabs import ReadTabs
 
 R = TypeVar("R")
@@ -65,8 +67,11 @@ class Visit:
     async def call(self, verb: Verb[R]) -> R:
         return await self.console.calls.reply(self.request, verb)
 
-    async def page(self, template: str, /, **context: Any) -> Response:
+    async def page(self, template: str, listed: Iterable[Info] = (), /, **context: Any) -> Response:
+        """`listed` has the sessions whose cost it shows, besides `info`."""
         info = context.get("info")
+        shown = [it.session for it in (info, *listed) if it]
+        context["costs"] = await self.call(SumCosts(sessions=shown)) if shown else {}
         tabs = await self.call(ReadTabs(limit=_TABS_SHOWN, including=info.session if info else None))
         waiting = (await self.call(ListAttention(limit=0))).total
         return html(await self.render(template, tabs=tabs, waiting=waiting, **context))
@@ -81,9 +86,13 @@ def html(text: str, status: int = 200) -> Response:
     return Response(utf8(text), status, media_type="text/html")
 
 
-def done(say: str = "", *, to: str | None = None, replace: str | None = None) -> Response:
-    """Answers a form. The browser goes `to` a page, or swaps in the elements in `replace`, or refreshes."""
-    return Response(wire.to_json({"say": say, "to": to, "replace": replace}), media_type="application/json")
+def done(say: str = "", *, to: str | None = None, replace: str | None = None, draft: str = "") -> Response:
+    """Answers a form. The browser goes `to` a page, or swaps in the elements in `replace`, or refreshes.
+
+    `draft` goes into the message box.
+    """
+    answer = {"say": say, "to": to, "replace": replace, "draft": draft}
+    return Response(wire.to_json(answer), media_type="application/json")
 
 
 class Page(NamedTuple):

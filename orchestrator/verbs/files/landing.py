@@ -59,6 +59,8 @@ class Land(Request):
     """A session or a batch."""
     only: tuple[str, ...] = ()
     """These pieces, even if they failed or were rejected."""
+    seen: dict[str, str] = {}
+    """The tree that the user saw of each piece. One that has another by its turn is held."""
     check: str | None = None
     """In place of the tasks' own checks."""
     branch: str = ""
@@ -97,7 +99,7 @@ class _Queue:
         self._destinations: dict[str, Destination] = {}
         self._trees: dict[Path, str] = {}
         """In a dry run, what each repository would hold by now."""
-        self._unchecked = 0
+        self._unchecked, self._seen = 0, dict(order.seen)
         self._mendable: list[WorkPiece] = []
 
     def land(self, pieces: Sequence[WorkPiece]) -> None:
@@ -157,6 +159,8 @@ class _Queue:
             done.skipped.append(Held(piece.id, "It was rejected in review."))
             return None
         whole = self._work(state) if state.in_worktree else Work(base="", tree="")
+        if self._seen.pop(piece.id, whole.tree) != whole.tree:  # With `resolve`, it then changes on request.
+            raise BadInput("It has changed since the preview. Review it again.")
         work, earlier = state.work.still_to_land(whole, order.branch), state.work.landed_on(order.branch)
         again = bool(earlier) and asyncio.run(_taken_out(self._destination(state.came_from), earlier[-1]))
         if again and (order.only or order.branch):

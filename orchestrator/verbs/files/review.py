@@ -61,6 +61,8 @@ class ReviewedPiece:
 class ReviewReport(Data):
     tasks: list[ReviewedPiece]
     patches: dict[str, bytes] = {}
+    trees: dict[str, str] = {}
+    """What each worktree holds, for `Land.seen`."""
 
 
 class ReadReview(Request):
@@ -70,11 +72,12 @@ class ReadReview(Request):
     patches: bool = False
 
     def handle(self, connection: Connection) -> ReviewReport:
-        rows, patches = list[ReviewedPiece](), dict[str, bytes]()
+        rows, patches, trees = list[ReviewedPiece](), dict[str, bytes](), dict[str, str]()
         by_file = defaultdict[tuple[str, str], list[tuple[ReviewedPiece, FilePatch]]](list)
         for piece in pieces_of(connection.archive, self.target, self.only):
-            row, patch, directory = _examined(connection, piece)
+            row, work, patch, directory = _examined(connection, piece)
             rows.append(row)
+            trees |= {row.id: work.tree} if work else {}
             patches |= {row.id: patch} if self.patches else {}
             for path, file in files_of(patch).items():
                 by_file[directory, path].append((row, file))
@@ -83,14 +86,14 @@ class ReadReview(Request):
                 if its.overlaps(others) and other.id not in one.overlaps:
                     one.overlaps.append(other.id)
                     other.overlaps.append(one.id)
-        return ReviewReport(tasks=rows, patches=patches)
+        return ReviewReport(tasks=rows, patches=patches, trees=trees)
 
 
-def _examined(connection: Connection, piece: WorkPiece) -> tuple[ReviewedPiece, bytes, str]:
-    """Also returns its patch, and the repository that this is for."""
+def _examined(connection: Connection, piece: WorkPiece) -> tuple[ReviewedPiece, Work | None, bytes, str]:
+    """Also returns its work, its patch, and the repository that this is for."""
     archive = connection.archive
     if not (piece.session and (state := archive.state(piece.session)).seq):
-        return ReviewedPiece(*piece, "queued"), b"", ""
+        return ReviewedPiece(*piece, "queued"), None, b"", ""
     info, done = archive.info(state.id), not state.ended or state.ended.outcome == "done"
     row = ReviewedPiece(
         *piece,
@@ -105,7 +108,7 @@ def _examined(connection: Connection, piece: WorkPiece) -> tuple[ReviewedPiece, 
     try:
         work, patch, directory = _changes(connection, state)
     except SegueError as error:
-        return replace(row, reason=str(error)), b"", ""
+        return replace(row, reason=str(error)), None, b"", ""
     files = [it.stat for it in files_of(patch).values()]
     last = state.work.ended
     if state.files.unrecorded and not work:
@@ -114,7 +117,7 @@ def _examined(connection: Connection, piece: WorkPiece) -> tuple[ReviewedPiece, 
         row = replace(row, landing="landed")
     elif last and last.outcome == "held":
         row = replace(row, landing="held", reason=row.reason or last.reason)
-    return replace(row, files=files, flags=[*flags(state, work, files)]), patch, directory
+    return replace(row, files=files, flags=[*flags(state, work, files)]), work, patch, directory
 
 
 def _changes(connection: Connection, state: State) -> tuple[Work | None, bytes, str]:

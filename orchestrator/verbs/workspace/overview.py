@@ -12,6 +12,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
 from orchestrator.tabs import workspace as tabs
+from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.approvals import ApprovalRequest, full_request
@@ -118,6 +119,17 @@ class ListFamilies(Request, access="read"):
         archive = connection.archive
         trees = (_family(archive, archive.info(archive.resolve(name))) for name in self.sessions)
         return list({info.session: (depth, info) for tree in trees for depth, info in tree}.values())
+
+
+class SumCosts(Request, access="read"):
+    """Returns what each session has cost together with its sub-agents, for those that have any."""
+
+    sessions: Allowed[list[str]]
+
+    def handle(self, connection: Connection) -> dict[str, float | None]:
+        archive = connection.archive
+        parents = [it for it in self.sessions if archive.reader.rows_under(it, 1)]
+        return {it: total(each.cost for each in family(archive, archive.resolve(it))) for it in parents}
 
 
 class Changed(Update):

@@ -21,21 +21,25 @@ export function start() {
 
 // What the button would do is no longer what the form above it says.
 function outdatePreview() {
-  for (const button of document.querySelectorAll("#preview button")) button.disabled = true;
+  for (const button of document.querySelectorAll("#preview button")) {
+    button.disabled = true;
+    button.textContent = "Press Preview first";
+  }
 }
 
 function pressEnter(event) {
   const form = event.target.form;
   if (event.key !== "Enter" || event.isComposing || !form) return;
-  if (form.matches("[data-choose]")) {
+  const answer = form.querySelector("button[value=answer]");
+  if (form.matches("[data-choose]") && !answer) {
     // Enter would press the form's first button, whatever that does.
     if (event.target.matches("input")) event.preventDefault();
     return;
   }
-  const sends = form.id === "composer" && !event.shiftKey && matchMedia("(pointer: fine)").matches;
+  const sends = (answer || form.id === "composer") && !event.shiftKey && matchMedia("(pointer: fine)").matches;
   if (event.target.matches("textarea") && (sends || event.ctrlKey || event.metaKey)) {
     event.preventDefault();
-    form.requestSubmit();
+    form.requestSubmit(answer);
   }
 }
 
@@ -81,6 +85,11 @@ function succeed(form, data, answer) {
     return location.assign(answer.to);
   }
   say(answer.say);
+  if (answer.draft) {
+    const box = document.getElementById("composer").elements.text;
+    box.value = [answer.draft, box.value].filter(Boolean).join("\n");
+    box.dispatchEvent(new Event("input", { bubbles: true }));
+  }
   form.dispatchEvent(new Event("sent"));
   if (!answer.replace) return refresh();
   const [fresh] = parse(answer.replace).body.children;
