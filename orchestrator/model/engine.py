@@ -182,8 +182,8 @@ class Engine(Protocol):
 
     def status(self) -> EngineStatus: ...
 
-    def up(self, ray_address: str | None = None) -> None:
-        """Returns when a session could start at once."""
+    def up(self, ray_address: str | None = None, env: Mapping[str, str] | None = None) -> None:
+        """Returns when a session could start at once. An engine that this starts has `env`."""
 
     def down(self) -> None:
         """Returns when the engine has exited. Interrupted work resumes at its next start."""

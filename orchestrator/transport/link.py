@@ -57,9 +57,9 @@ class Link:
     def maintain(self, job: Job) -> int:
         return self._call_with_retries(lambda line: ask(line, EngineService.maintain, job), patience=None)
 
-    def up(self, ray_address: str | None = None) -> None:
+    def up(self, ray_address: str | None = None, env: Mapping[str, str] | None = None) -> None:
         self._call_with_retries(
-            lambda line: ask(line, EngineService.up, ray_address), ray_address=ray_address
+            lambda line: ask(line, EngineService.up, ray_address), env, ray_address=ray_address
         )
 
     def down(self) -> None:

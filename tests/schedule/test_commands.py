@@ -207,6 +207,19 @@ def test_from_python(own_segue, tmp_path):
                 client.schedule("bad", prompt="More.", session=session, every=60, cwd=".")
 
 
+@pytest.mark.long
+def test_the_engine_that_a_client_brings_up_has_that_client_s_keys(own_segue, tmp_path):
+    with FakeModel(lambda _: "Fine.") as model:
+        session = own_segue.json("run", agent_file(tmp_path, model), "Hello.")["session"]
+        own_segue("schedule", "add", "later", "Later", "--session", session, "--every", "1d")
+        own_segue("down")
+        with Client(own_segue.home, env=own_segue.env, in_process=True) as client:
+            client.up()
+            own_segue("schedule", "run", "later", env={KEY_NAME: None})
+            eventually(lambda: model.count == 2 or client.sessions()[0].need)
+            assert model.requests[-1].last_text == "Later"
+
+
 @pytest.fixture
 def manager(own_segue, tmp_path):
     """Stands in for the system's service manager, and notes what it is asked."""

@@ -23,7 +23,7 @@ class StartEngine(Request, access="local"):
         if address not in (None, "auto") and ("://" in host or not (host and port.isdecimal())):
             remedy = "Give its head as HOST:PORT, or `auto`, and run this on one of its nodes."
             raise BadInput(f"`{address}` is not a cluster's address.", remedy)
-        connection.link.up(address)
+        connection.link.up(address, connection.env)
         return _status(connection)
 
 
