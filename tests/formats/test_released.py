@@ -1,63 +1,43 @@
 """What each released format stored still opens, whole. The numbered folders are never regenerated."""
 
-import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
-from eventstore.opening import open_writer
+from eventstore.postgres.schema import MIGRATIONS
 from eventstore.sqlite.database import FORMAT
-from orchestrator.queries.archive import Archive
-from orchestrator.queries.verify import verify
 from orchestrator.system.home import database
 from tests.fake_model import FakeModel
-from tests.formats import reading
+from tests.formats import frozen
 from tests.harness import KEY, KEY_NAME, agent_file, model_entry
 
-HERE = Path(__file__).parent
-KINDS = {1: 41, 2: 58}
+KINDS = {"1": 41, "2": 58}
 """How many kinds of event each format had when it was frozen."""
+DUMPS = [f"postgres-{schema + 1}.sql" for schema in range(len(MIGRATIONS))]
+"""Each holds the frozen store of format 2."""
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def frozen(request, own_segue):
-    """Restores that format's backup into `own_segue`, and gives what was read from it then."""
+@pytest.fixture(params=[*map(str, range(1, FORMAT + 1)), *DUMPS])
+def then(request, own_segue):
+    """Restores that format's backup or that dump into `own_segue`, and gives what was read from it then."""
     own_segue.home.mkdir(mode=0o700)
-    shutil.copy(HERE / str(request.param) / "segue.db", database(own_segue.home))
-    expected = json.loads((HERE / str(request.param) / "expected.json").read_text(encoding="utf-8"))
-    kinds = {kind for stream in expected["streams"].values() for event in stream["events"] for kind in event}
-    assert len(kinds) == KINDS[request.param]
+    if (name := request.param) in DUMPS:
+        frozen.load_dump(own_segue, request.getfixturevalue("postgres_server"), name)
+        name = "2"
+    else:
+        shutil.copy(frozen.HERE / name / "segue.db", database(own_segue.home))
+        frozen.migrate_if_on_postgres(own_segue)
+    expected = frozen.expected(name)
+    assert len(frozen.kinds_in(expected)) == KINDS[name]
     return expected
 
 
-def as_then(now, then):
-    """`now` without the keys that later releases added."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: as_then(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(as_then, now, then))
-    return now
+def test_events_views_and_requests_read_as_they_did(then, own_segue):
+    frozen.assert_reads_as_then(own_segue, then)
 
 
-def test_events_views_and_requests_read_as_they_did(frozen, own_segue):
-    open_writer(database(own_segue.home)).close()
-    now = {"streams": reading.streams(own_segue.home), "sessions": reading.sessions(own_segue.home)}
-    assert as_then(now, frozen) == frozen
-    reader = Archive(own_segue.home).reader
-    for session, then in frozen["sessions"].items():
-        assert verify(reader, session).requests == len(then["requests"])
-
-
-def migrate_if_on_postgres(segue):
-    if url := segue.env.get("SEGUE_DATABASE_URL"):
-        segue("migrate", "--to", url, env={"SEGUE_DATABASE_URL": None})
-
-
-def test_old_sessions_go_on(frozen, own_segue, tmp_path):
-    migrate_if_on_postgres(own_segue)
+def test_old_sessions_go_on(then, own_segue, tmp_path):
     assert "engine is not running" in own_segue("ls").stderr
     # The stored agent files name a server that is gone. Without their key, nothing is sent there.
     own_segue.env = {name: value for name, value in own_segue.env.items() if name != KEY_NAME}
@@ -76,17 +56,13 @@ def test_old_sessions_go_on(frozen, own_segue, tmp_path):
 
 @pytest.fixture
 def with_checkpoints(own_segue):
-    """Format 2's log, checkpoints and directory. The log names the directory, so that has a fixed place."""
+    """Format 2's log, checkpoints and directory."""
     base = Path("/tmp/segue-format-2")
-    with FileLock(base.with_suffix(".lock")):
-        shutil.rmtree(base, ignore_errors=True)
-        base.mkdir()
-        subprocess.run(["tar", "xpzf", HERE / "2" / "checkpoints.tar.gz", "-C", base], check=True)
+    with frozen.unpacked("2/checkpoints.tar.gz", base):
         shutil.move(base / "state", own_segue.home)
-        migrate_if_on_postgres(own_segue)
+        frozen.migrate_if_on_postgres(own_segue)
         own_segue.env.pop(KEY_NAME)  # The stored agent names a server that is gone.
         yield base / "work"
-        shutil.rmtree(base)
 
 
 def test_old_checkpoints_are_shown_copied_and_taken_back(with_checkpoints, own_segue):
