@@ -17,7 +17,9 @@ from orchestrator.model.team import ModelConfig
 if TYPE_CHECKING:
     from httpx2 import AsyncClient, Timeout
 
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
+KEEP_SECONDS = 4
+"""How long an idle connection is kept. Many servers close theirs after five."""
 # A client scans all its connections on every request, so a large batch is spread over many clients.
 _CALLS_PER_CLIENT = 16
 
@@ -69,7 +71,7 @@ def own_headers(model: ModelConfig) -> dict[str, str]:
 def timeout(model: ModelConfig) -> "Timeout":
     import httpx2
 
-    return httpx2.Timeout(model.stall_timeout, connect=_CONNECT_SECONDS)
+    return httpx2.Timeout(model.stall_timeout, connect=CONNECT_SECONDS)
 
 
 def is_loopback(url: str) -> bool:
@@ -98,14 +100,14 @@ def borrow(model: ModelConfig) -> Iterator["AsyncClient"]:
 
 
 @functools.cache
-def _certificates(needed: bool) -> ssl.SSLContext:
+def certificates(needed: bool) -> ssl.SSLContext:
     """Cached, because loading certificates is most of the cost of a new client."""
     import httpx2
 
     return httpx2.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-def _is_address(url: str) -> bool:
+def is_address(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -118,14 +120,14 @@ def _build(address: str) -> "AsyncClient":
 
     import httpx2
 
-    if not _is_address(address):
+    if not is_address(address):
         raise BadInput("its `base_url` is not an http or https address.")
     return httpx2.AsyncClient(
         # A redirect would carry the conversation to a host that nobody configured.
         follow_redirects=False,
         # Store no cookies, because sessions with different keys share the client.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        verify=_certificates(urlsplit(address).scheme == "https"),
+        verify=certificates(urlsplit(address).scheme == "https"),
         trust_env=not is_loopback(address),
-        limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_SECONDS),
     )

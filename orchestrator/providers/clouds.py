@@ -65,11 +65,11 @@ async def post(
     return response
 
 
-async def events(response: httpx2.Response) -> AsyncIterator[bytes]:
+async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Converts Bedrock's binary frames to server-sent events."""
     from anthropic._cloud_clients.bedrock._stream_decoder import AWSEventStreamDecoder
 
-    async for event in AWSEventStreamDecoder().aiter_bytes(response.aiter_bytes()):
+    async for event in AWSEventStreamDecoder().aiter_bytes(chunks):
         yield b"data: %b\n" % event.data.replace("\n", " ").encode()
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import httpx2
@@ -13,13 +13,15 @@ from orchestrator.config.services import SECRET_SETTINGS
 from orchestrator.model.answers import Failure, ModelResponse, OnDelta, Piece
 from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
-from orchestrator.providers import clients, clouds, failures, rejected_settings
+from orchestrator.providers import clients, clouds, direct, failures, rejected_settings
 from orchestrator.providers.rejected_content import blamed, over_quota
 from orchestrator.providers.stream import ReplyStream
 
 STALL_SECONDS = 30.0
 _MAX_MESSAGE = 1000
 _MIN_SECRET = 8
+
+_Response = httpx2.Response | direct.Response
 
 
 class StallTimer:
@@ -53,10 +55,9 @@ async def call(path: str, body: bytes, key: str | None, stream: ReplyStream) -> 
         if not (value.isascii() and value.isprintable()):
             message = f"{name} contains characters that are not valid in a key or header. Copy it again."
             return Failure(kind="auth", message=message, refused=True)
-    post = _post_signed if model.cloud else _post
     try:
-        with clients.borrow(model) as client, closing(StallTimer(model, stream.on_delta)) as timer:
-            sent = await post(client, model, key or None, path, body)
+        with closing(StallTimer(model, stream.on_delta)) as timer, ExitStack() as held:
+            sent = await (_post_signed if model.cloud else _post)(held, model, key or None, path, body)
             outcome = sent if isinstance(sent, Failure) else await _read(sent, body, stream, timer)
     except Exception as error:
         outcome = Failure(kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True)
@@ -72,19 +73,23 @@ def explained(failure: Failure, model: ModelConfig, body: bytes, key: str) -> Fa
 
 
 async def _post(
-    client: httpx2.AsyncClient, model: ModelConfig, key: str | None, path: str, body: bytes
-) -> httpx2.Response | Failure:
+    held: ExitStack, model: ModelConfig, key: str | None, path: str, body: bytes
+) -> _Response | Failure:
     url, headers = clients.url(model, path), clients.headers(model, key)
-    request = client.build_request("POST", url, content=body, headers=headers, timeout=clients.timeout(model))
     try:
+        if direct.reaches(clients.base_url(model)):
+            return await direct.post(url, headers, body, model.stall_timeout)
+        client, timeout = held.enter_context(clients.borrow(model)), clients.timeout(model)
+        request = client.build_request("POST", url, content=body, headers=headers, timeout=timeout)
         return await client.send(request, stream=True)
     except (httpx2.HTTPError, OSError) as error:
         return _connection_failure(model, error)
 
 
 async def _post_signed(
-    client: httpx2.AsyncClient, model: ModelConfig, key: str | None, path: str, body: bytes
-) -> httpx2.Response | Failure:
+    held: ExitStack, model: ModelConfig, key: str | None, path: str, body: bytes
+) -> _Response | Failure:
+    client = held.enter_context(clients.borrow(model))
     try:
         return await clouds.post(client, model, key, path, body)
     except Exception as error:
@@ -101,16 +106,16 @@ async def _post_signed(
 
 
 async def _read(
-    response: httpx2.Response, body: bytes, stream: ReplyStream, timer: StallTimer
+    response: _Response, body: bytes, stream: ReplyStream, timer: StallTimer
 ) -> ModelResponse | Failure:
     model, kind = stream.model, response.headers.get("content-type", "")
     try:
         try:
-            if not response.is_success:
-                await response.aread()
-                return failures.refusal(response.status_code, response.text, response.headers)
-            chunks = clouds.events(response) if "amazon.eventstream" in kind else response.aiter_bytes()
-            async for chunk in chunks:
+            chunks = response.aiter_bytes()
+            if response.status_code // 100 != 2:
+                text = b"".join([chunk async for chunk in chunks]).decode(errors="replace")
+                return failures.refusal(response.status_code, text, response.headers)
+            async for chunk in clouds.events(chunks) if "amazon.eventstream" in kind else chunks:
                 timer.reset()
                 stream.feed(chunk)
         except Exception as error:
