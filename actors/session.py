@@ -27,6 +27,7 @@ class SessionActor:
         # Ray blocks these, and every tool would inherit that from this thread.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
         gc.freeze()
+        gc.set_threshold(20_000)  # By default, a crowd spends a fifth of its CPU on collecting.
         return os.getpid()
 
     async def warm(self) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 _SHORTEST = 8
 """Characters. A shorter secret has encodings that occur by chance."""
 _DUMP = re.compile(r"(?m)^[0-9a-f]{7,8}:? .*(?:\n[0-9a-f]{7,8}:? .*)*")
+_DUMP_LINE = re.compile(r"\n[0-9a-f]{7}")
+"""Far quicker to search for than `_DUMP`, since it starts with a fixed character."""
 # Each line starts with an offset. `xxd` and `hexdump -C` end it with the same bytes as text.
 _DUMP_MARGINS = re.compile(r"(?m)^[0-9a-f]{8}: (.{39})  .*|^[0-9a-f]{7,8}:? |  \|.{1,16}\|$")
 
@@ -33,7 +35,8 @@ def without_encoded(text: str, marks: Mapping[str, str]) -> str:
 
     if not marks:
         return text
-    text = _DUMP.sub(dump, text)
+    if _DUMP_LINE.search(f"\n{text}"):
+        text = _DUMP.sub(dump, text)
     joined = "".join(text.split())
     for key, mark in marks.items():
         if key in joined:

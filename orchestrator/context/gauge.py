@@ -173,6 +173,12 @@ def calibration(context: Context, tokenizer: Tokenizer | None = None) -> float:
     # An imported count includes a system prompt that the transcript lacks, so it cannot calibrate.
     if reading is None or reading.prompt is None:
         return 1.0
+    if tokenizer is not BYTES:  # Its counts change when its vocabulary arrives.
+        return _ratio(reading, tokenizer)
+    return reading.ratios.get(BYTES) or reading.ratios.setdefault(BYTES, _ratio(reading, BYTES))
+
+
+def _ratio(reading: TokenCount, tokenizer: Tokenizer) -> float:
     if tokenizer is BYTES:
         seen = sizes.view_bulk(reading.entries).tokens - total(reading.entries[reading.count :], tokenizer)
     else:

@@ -1,7 +1,7 @@
 """Defines the view (the messages that a model sees) and the rewrites that change it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.context.tokens import BYTES, Tokenizer
@@ -18,6 +18,8 @@ class TokenCount:
     entries: Sequence[Entry]
     count: int
     usage: Usage
+    ratios: dict[Tokenizer, float] = field(default_factory=dict, compare=False, repr=False)
+    """The gauge's cache."""
 
 
 @dataclass(frozen=True, slots=True)

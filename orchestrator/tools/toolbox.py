@@ -57,6 +57,8 @@ class Toolbox:
         self._site = Site(place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets)
         self._inventory = Inventory(agent, self._site)
         self.plan_mode = False
+        self._checked: tuple[Call, Tool, Arguments] | None = None
+        """The latest call's arguments, which screening and running it would each check again."""
 
     async def open(self, added: Collection[str] = ()) -> Offer:
         """`added` are the deferred tools that the model has asked for."""
@@ -271,10 +273,13 @@ class Toolbox:
         return self._inventory.tools.get(call.name)
 
     def _arguments(self, call: Call, tool: Tool) -> Arguments:
-        arguments = parse_arguments(call.arguments)
-        if self._inventory.explained(tool):
-            arguments.pop("description", None)
-        return (checked if tool.remote_name is None else unquoted)(arguments, tool.parameters)
+        if not (self._checked and self._checked[0] is call and self._checked[1] is tool):
+            arguments = parse_arguments(call.arguments)
+            if self._inventory.explained(tool):
+                arguments.pop("description", None)
+            tidied = (checked if tool.remote_name is None else unquoted)(arguments, tool.parameters)
+            self._checked = call, tool, tidied
+        return dict(self._checked[2])
 
     def _judge(self, call: Call, tool: Tool | None) -> Verdict:
         if tool is None:
