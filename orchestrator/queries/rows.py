@@ -100,7 +100,7 @@ def marker(event: e.Event) -> Marker | None:
             text = (
                 f"Undid the last rewind: {what}." if event.undo else f"Took {what} back to event {event.to}."
             )
-            return Marker("rewind", text)
+            return Marker("rewind", text, (0 if event.undo else event.to) if event.conversation else None)
         case e.MapStarted():
             new = event.count - event.reused
             return Marker("map", f"Running {new:,} items as {event.batch}, and reusing {event.reused:,}.")

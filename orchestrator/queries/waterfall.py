@@ -67,7 +67,7 @@ class Waterfall:
                     ("child", event.child), TimedCall("child", event.called, task, seq, at, child=event.child)
                 )
             case e.ChildFinished():
-                self._end(("child", event.child), stored, event.outcome != "done")
+                self._end(("child", event.child), stored, event.outcome not in ("done", "interrupted"))
 
     def _tool(self, id: str) -> tuple[str, str]:
         return (call.name, brief(call.arguments, _WIDTH)) if (call := self._asked.get(id)) else ("tool", "")

@@ -574,6 +574,7 @@ class RewindStarted(Record):
     """Files that keep their changes although the conversation is rewound."""
     force: bool = False
     undoes: int | None = None
+    keeps_pins: bool = False
 
 
 class RewindPlanned(Record):

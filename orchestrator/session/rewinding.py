@@ -100,7 +100,7 @@ def start(draft: Draft, command: c.Rewind) -> None:
     require_idle(state)
     if state.seq != command.seen:
         raise BadInput(f"Session {state.id} has just changed. Check it, and try again.", code="conflict")
-    draft.record(command.rewind)
+    draft.record(command.rewind.model_copy(update={"keeps_pins": True}))
     if not command.rewind.changes:
         finish(draft, o.FilesRestored([], []))
 

@@ -55,6 +55,8 @@ class Marker:
 
     kind: str
     text: str
+    back_to: int | None = None
+    """For a rewind of the conversation, the last event that it kept. An undo has 0."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -572,3 +572,23 @@ def test_what_is_switched_off_between_turns_is_told_to_the_user_and_the_model(ow
         assert restore not in own_segue("send", session, "Again").stderr
     assert [it.text.count(restore) for it in model.requests] == [0, 0, 1, 1]
     assert own_segue.json("rerun", session)["same"]
+
+
+def test_a_rewind_and_its_undo_leave_the_pins_as_they_are(segue, tmp_path):
+    def sent():
+        segue("send", session, "Next.")
+        return [model.requests[-1].body.count(word) for word in (b"OLD-PIN", b"NEW-PIN", b"Second.")]
+
+    with FakeModel(lambda _: "Fine.") as model:
+        session = segue.json("run", agent_file(tmp_path, model), "First.")["session"]
+        segue("pin", session, "OLD-PIN")
+        segue("send", session, "Second.")
+        segue("pin", session, "NEW-PIN")
+        segue("unpin", session, "OLD-PIN")
+        segue("rewind", session)
+        assert sent() == [0, 1, 0]
+        segue("rewind", session, "--undo")
+        assert sent() == [0, 1, 1]
+        segue("rewind", session, "--to", 1)
+        assert sent() == [0, 1, 0]
+    segue("replay", session, "--verify")

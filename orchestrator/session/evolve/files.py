@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 
+from orchestrator.context.exchanges import is_pin
 from orchestrator.context.view import without_thinking
 from orchestrator.model.items import Entry, Message
 from orchestrator.session import events as e
@@ -76,7 +77,7 @@ def rewound(state: State, at: float) -> None:
     assert files.rewinding
     _forget(state)
     (began, started, planned), files.rewinding = files.rewinding, None
-    flipped = frozenset(started.steps)
+    flipped, pins = frozenset(started.steps), [entry for entry in state.view if is_pin(entry.item)]
     if started.undoes:
         undone = files.rewinds.pop()
         flipped = undone.steps
@@ -84,6 +85,8 @@ def rewound(state: State, at: float) -> None:
             _bring_back(state, undone)
     elif started.conversation:
         _restore(state, mark_at(state, started.to))
+    if started.keeps_pins and started.conversation:
+        _set_pins(state, pins)
     files.taken_back ^= flipped
     files.rewound_at += [at] if planned else []
     # An undo that was forced over someone's edits can itself be undone.
@@ -102,6 +105,16 @@ def _restore(state: State, to: SafePoint) -> None:
     if to.agent != state.setup.agent and team and to.agent in team.agents:
         state.setup = state.setup.model_copy(update={"agent": to.agent})
         state.prompting.choice, state.prompting.added_tools, state.prompting.stale = 0, (), True
+
+
+def _set_pins(state: State, pins: list[Entry]) -> None:
+    """A pin is the user's rule for the session, and no part of a turn."""
+    said, wanted = state.conversation, {entry.ref for entry in pins}
+    gone = {entry.ref for entry in said.view if is_pin(entry.item)} - wanted
+    seen, known = ({entry.ref for entry in entries} for entries in (said.view, said.history))
+    said.view = [it for it in (*said.view, *(it for it in pins if it.ref not in seen)) if it.ref not in gone]
+    said.history = [*said.history, *(it for it in pins if it.ref not in known)]
+    said.unpinned |= gone
 
 
 def _bring_back(state: State, undone: CompletedRewind) -> None:

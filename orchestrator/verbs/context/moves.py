@@ -164,7 +164,8 @@ class TransferToAgent(_Transfer, Write):
 
     def handle(self, connection: Connection) -> MoveResult:
         source, name = self._source(connection), choose_agent(self.team, self.agent).name
-        title = title_for(f"{one_line(source.setup.title, 36)} (to {name})")
+        called = (name == "root" and Path(self.team.path).stem) or name
+        title = title_for(f"{one_line(source.setup.title, 36)} (to {called})")
         sandbox = sandbox_setting(self.team, source.confined or None)
         setup = Setup(
             title=title,

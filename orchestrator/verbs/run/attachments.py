@@ -16,6 +16,8 @@ from orchestrator.system.images import is_image, prepare_image
 from orchestrator.verbs.verb import Data
 
 MAX_FILES = 20
+_DOCUMENTS = (b"%PDF-", b"PK\x03\x04")
+"""How a PDF starts, and an office document or another zip file."""
 MAX_BYTES = 20_000_000
 
 
@@ -47,6 +49,9 @@ def message_with(
     parts, images, blobs = [text], [], {}
     for each in attachments:
         name = json.dumps(each.name, ensure_ascii=False)
+        if each.data.startswith(_DOCUMENTS):
+            problem = f"{each.name} cannot be attached, since it is neither text nor an image."
+            raise BadInput(problem, "Attach its text, or name its path so that the agent can convert it.")
         if not is_image(each.data):
             body = checked_text(each.data, each.name).removesuffix("\n").replace("</attached", "<\\/attached")
             parts.append(f"<attached file={name}>\n{body}\n</attached>")
