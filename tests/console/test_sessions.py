@@ -90,9 +90,16 @@ def test_a_session_from_its_start_to_a_rewind(console, tmp_path):
         press(page, "Rewind")
         expect(page.locator("#preview")).to_contain_text("Took the conversation and 1 file back")
         assert "a - b" in code.read_text()
+        other = page.context.new_page()
+        other.goto(page.url.partition("/rewind")[0])
+        expect(other.locator(".rewound").first).to_contain_text("Mend add")
+        expect(other.locator("#conversation > :not(.rewound)").last).to_contain_text("Took the conversation")
+        inspect(other, "session-rewound")
         follow(page, "Undo")
         press(page, "Undo the rewind")
         eventually(lambda: code.read_text() == edited)
+        other.bring_to_front()
+        expect(other.locator(".rewound")).to_have_count(0)
     assert "expected 5" in model.requests[0].last_text and b"image/png" in model.requests[0].body
     assert not any(b"Never mind" in it.body for it in model.requests)
     assert "via=console token=console" in console.segue("log", session).stdout
@@ -262,7 +269,7 @@ def test_sub_agents_pins_moves_exports_and_tabs_by_keyboard(console, tmp_path):
             page.goto(f"/sessions/{fork}")
             command(page, move)
             page.locator("select").select_option(other)
-            expect(page.locator("#preview")).to_contain_text("tokens become")
+            expect(page.locator("#preview")).to_contain_text("tokens go across")
             press(page, move)
             assert (session_of(page) == other) == (move == "Transfer")
             for words in ("Another topic", "Plan it"):
@@ -327,3 +334,26 @@ def test_a_cost_has_its_sub_agents_and_enter_answers_and_a_failure_is_tried_agai
         press(page, "Tell it to try again")
         press(page, "Approve")
         expect(page.locator("#conversation .diff")).to_have_text("The whole file becomes:green")
+
+
+def test_attachments_add_up_and_a_refused_one_can_be_removed(console, tmp_path):
+    with FakeModel(echo) as model:
+        console.start(agent := agent_file(tmp_path, model))
+        session = console.segue.json("run", agent, "Hello")["session"]
+        page = console.browser()
+        page.goto(console.link)
+        follow(page, "Hello")
+        for name, data in (("one.csv", b"first"), ("paper.pdf", b"%PDF-1.7\n\xff"), ("two.csv", b"second")):
+            page.get_by_label("Attach").set_input_files({"name": name, "mimeType": "", "buffer": data})
+        page.get_by_label("Message").fill("Read these")
+        inspect(page, "session-attachments")
+        press(page, "Send")
+        expect(page.get_by_role("alert").first).to_contain_text("paper.pdf cannot be attached")
+        press(page, "Remove paper.pdf")
+        press(page, "Send")
+        expect(page.locator("[data-files] button")).to_have_count(0)
+        eventually(lambda: model.count == 2)
+        write(page, "Nothing more")
+        console.segue("wait", session)
+    first, second = (it.last_text for it in model.requests[1:])
+    assert "first" in first and "second" in first and second == "Nothing more"

@@ -34,6 +34,13 @@ def _image_address(line: Line, image: Image) -> str:
     return f"/sessions/{line.session}/images/{line.seq}/{image.blob}"
 
 
+def _rewind_data(content: Row) -> Markup:
+    """Lets the browser mark the sections that a later rewind took back."""
+    if isinstance(content, Marker) and content.back_to is not None:
+        return Markup(' data-back-to="{}"').format(content.back_to)
+    return Markup(" data-pin" * (isinstance(content, Message) and content.origin == "pin"))
+
+
 @dataclass
 class ConsoleSections(Sections):
     open_calls: Mapping[str, str] = field(default_factory=dict)
@@ -46,13 +53,15 @@ class ConsoleSections(Sections):
         if isinstance(line.content, Marker):  # An event can have several.
             id += f"-{zlib.crc32(utf8(line.content.text)):x}"
         return Markup(
-            '<section id="{id}" class="{kind}" data-session="{line.session}" data-seq="{line.seq}">{speaker}'
+            '<section id="{id}" class="{kind}" data-session="{line.session}" data-seq="{line.seq}"{data}>'
+            "{speaker}"
             '<a class="inspect" href="{debug}" aria-label="Inspect event {line.seq}">{line.seq}</a>'
             "{inside}</section>"
         ).format(
             id=id,
             kind=kind.split()[0],
             line=line,
+            data=_rewind_data(line.content),
             speaker=Markup('<h2 class="unseen">Assistant</h2>' * isinstance(line.content, Reply)),
             debug=link(f"/sessions/{line.session}/debug", event=line.seq),
             inside=Markup(inside),

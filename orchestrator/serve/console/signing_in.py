@@ -43,12 +43,13 @@ async def _sign_in(visit: Visit, secret: str, after: str) -> Response:
     request, cookie, write_key = visit.request, secrets.token_hex(32), secrets.token_hex(32)
     verb = SignInBrowser(proof=digest_of(secret), cookie=digest_of(cookie), write_key=digest_of(write_key))
     try:
-        await asyncio.to_thread(visit.console.host.execute, verb)
+        token = await asyncio.to_thread(visit.console.host.execute, verb)
     except BadInput as error:
         if request.method == "GET" and hasattr(request.state, "token"):
             return RedirectResponse(after, 303)
         return sign_in_page(request, after, error.reason)
-    response = html(templating.render("signed_in.html", request, after=after, write_key=write_key))
+    shown = {"after": after, "write_key": write_key, "name": token.name if token else ""}
+    response = html(templating.render("signed_in.html", request, **shown))
     secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     # With `strict`, a notification's link would open the sign-in page.
     response.set_cookie(

@@ -12,6 +12,7 @@ let cursor = list?.dataset.cursor, following = false, markedRead;
 export function start() {
   if (!list) return null;
   history.scrollRestoration = "manual";
+  markRewound();
   restorePlace();
   let timer;
   addEventListener("scroll", () => {
@@ -36,6 +37,7 @@ function apply(news) {
       if (known) morph(known, section);
       else list.append(section);
     }
+    if (news.sections) markRewound();
     morphChildren(draft.querySelector("[data-text]"), parse(news.text).body);
     draft.querySelector("[data-tail]").textContent = news.tail;
     const activity = draft.querySelector("[data-activity]");
@@ -43,6 +45,19 @@ function apply(news) {
     draft.hidden = !(news.text || news.tail || news.activity);
   });
   cursor = news.cursor;
+}
+
+// Goes from the newest section back. A rewind's `backTo` is the last event that it kept, and an undo's is 0.
+function markRewound() {
+  let session, kept, undone;
+  for (const section of [...list.children].reverse()) {
+    const { seq, backTo, pin } = section.dataset;
+    if (session !== section.dataset.session) [session, kept, undone] = [section.dataset.session, Infinity, 0];
+    section.classList.toggle("rewound", Number(seq) > kept && pin === undefined);
+    if (backTo === "0") undone++;
+    else if (backTo && undone) undone--;
+    else if (backTo && Number(seq) <= kept) kept = Number(backTo);
+  }
 }
 
 function isAtEnd() {
@@ -81,6 +96,7 @@ async function showEarlier(event) {
   try {
     const page = await load(link.href), first = list.firstElementChild, top = first.getBoundingClientRect().top;
     list.prepend(...[...page.getElementById("conversation").children].filter((it) => !document.getElementById(it.id)));
+    markRewound();
     morph(holder, page.getElementById("earlier"));
     scrollBy(0, first.getBoundingClientRect().top - top);
   } catch (error) {
@@ -97,19 +113,6 @@ function markRead() {
 
 function startComposer(form) {
   if (!form) return;
-  const files = form.elements.files, names = form.querySelector("[data-files]");
-  const attach = (event, added) => {
-    if (!added.length) return;
-    event.preventDefault();
-    const all = new DataTransfer();
-    for (const file of [...files.files, ...added]) all.items.add(file);
-    files.files = all.files;
-    files.dispatchEvent(new Event("input", { bubbles: true }));
-  };
-  files.addEventListener("input", () => (names.value = [...files.files].map((it) => it.name).join(", ")));
-  form.addEventListener("paste", (event) => event.clipboardData.getData("text") || attach(event, event.clipboardData.files));
-  form.addEventListener("dragover", (event) => event.preventDefault());
-  form.addEventListener("drop", (event) => attach(event, event.dataTransfer.files));
   form.addEventListener("sent", scrollToEnd);
   const focus = () => location.hash === "#composer" && form.elements.text.focus();
   addEventListener("hashchange", focus);
