@@ -19,6 +19,8 @@ KEPT_IDLE = 4
 KEPT_LIVE = 32
 """How many idle sessions keep their MCP servers and background jobs running."""
 KEPT_SECONDS = 30 * 60
+STARTS_AT_ONCE, STAGGER_SECONDS = 6, 0.002
+"""Sessions that start together would take every step together, and each would wait for all the others."""
 
 
 class Worker:
@@ -28,14 +30,17 @@ class Worker:
         self._store, self._host = store, host
         self._running: dict[str, Runner] = {}
         self._released: dict[str, tuple[Runner, float]] = {}
+        self._starting: dict[str, bytes] = {}
+        self._gate = asyncio.Semaphore(STARTS_AT_ONCE)
 
     def warm(self) -> None:
         """Imports the model SDKs. That blocks for seconds, so the pool asks only an idle actor."""
-        if not self._running:
+        if not (self._running or self._starting):
             api.warm()
             gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
 
     async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
+        env = await self._take_turn(stream, env)
         if stream in self._released:
             runner, _ = self._released.pop(stream)
         else:
@@ -54,8 +59,20 @@ class Worker:
             del self._running[stream]
         return ending, self.kept()
 
+    async def _take_turn(self, stream: str, env: bytes) -> bytes:
+        """Returns the session's latest environment, since a command may bring another meanwhile."""
+        self._starting[stream] = env
+        try:
+            await self._gate.acquire()
+            asyncio.get_running_loop().call_later(STAGGER_SECONDS, self._gate.release)
+            return self._starting[stream]
+        finally:
+            del self._starting[stream]
+
     def wake(self, stream: str, env: bytes | None) -> None:
-        if runner := self._running.get(stream):
+        if env and stream in self._starting:
+            self._starting[stream] = env
+        elif runner := self._running.get(stream):
             runner.wake(unpacked(env) if env else None)
 
     async def close(self) -> None:
