@@ -72,6 +72,7 @@ def start(directory: Path, meanwhile: Callable[[], object]) -> None:
     os.environ.update(
         _QUIET,
         RAY_AUTH_MODE="token",
+        RAY_USE_UVLOOP="0",  # Otherwise another package's choice of dependencies changes the event loop.
         RAY_AUTH_TOKEN_PATH=str(token),
         # Otherwise Ray finds its address by connecting towards a public resolver, and listens there.
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",

@@ -96,8 +96,8 @@ def thousands(bench: Bench) -> list[Row]:
 def actors(bench: Bench) -> list[Row]:
     jobs = [bench.model.job(ROUNDS, held=True) for _ in range(bench.sized(32))]
     write_files(bench.directory, ROUNDS)
-    with bench.segue() as segue, ThreadPoolExecutor(1) as background:
-        batch = background.submit(segue.batch, jobs, "--sessions-per-actor", 1)
+    with bench.segue(sessions_per_actor=1) as segue, ThreadPoolExecutor(1) as background:
+        batch = background.submit(segue.batch, jobs)
         try:
             while bench.model.holding() < len(jobs) and not batch.done():
                 time.sleep(0.2)

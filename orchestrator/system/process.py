@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 OUTPUT_LIMIT = 10_000_000
 """Longer output keeps only its start and its end, this many bytes in all."""
@@ -158,7 +158,8 @@ class Child(asyncio.SubprocessProtocol):
         except BaseException:
             child._pipe.close()
             raise
-        if isinstance(pipe := child._transport.get_pipe_transport(0), asyncio.WriteTransport):
+        if stdin:  # No `isinstance`, since uvloop's transports have classes of their own.
+            pipe = cast(asyncio.WriteTransport, child._transport.get_pipe_transport(0))
             pipe.write(stdin)
             pipe.write_eof()
         return child
