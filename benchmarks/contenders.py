@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
@@ -18,6 +18,7 @@ from benchmarks import servers
 from benchmarks.meters import MB, Cpu, Meter, family, settle
 from benchmarks.model import SUMMARISER, Failed, Job, Model
 from benchmarks.peers import INSTRUCTION, KEY, MAX_TOKENS, MODEL
+from benchmarks.rows import SEGUE
 from orchestrator.transport.link import Link
 
 ROOT = Path(__file__).parent.parent
@@ -53,6 +54,9 @@ _PROGRAMS = {
 }
 _SERVERS = {RESTATE: servers.restate, TEMPORAL: servers.temporal, DBOS_POSTGRES: servers.postgres}
 _PATIENCE_SECONDS = 900
+_TURNS = 3
+
+T = TypeVar("T")
 
 
 class Sample(NamedTuple):
@@ -101,6 +105,18 @@ class Bench:
     def rivals(self, *names: str) -> list[str]:
         """Those of `names` that can run. The bare loop needs only the SDK, which Segue has too."""
         return [name for name in names if (self.peers and name in self.chosen) or name == FLOOR]
+
+    def in_turn(
+        self, run: Callable[[str], T], peers: Sequence[str], figure: Callable[[T], float]
+    ) -> dict[str, T]:
+        """Runs Segue and each peer. Segue and Restate are close, and a machine's speed drifts, so those two
+        take turns, and the median run of each counts."""
+        rivals = self.rivals(*peers)
+        close = (SEGUE, RESTATE) * _TURNS if RESTATE in rivals else (SEGUE,)
+        runs: dict[str, list[T]] = {name: [] for name in (SEGUE, *rivals)}
+        for name in (*close, *(it for it in rivals if it != RESTATE)):
+            runs[name].append(run(name))
+        return {name: sorted(each, key=figure)[len(each) // 2] for name, each in runs.items()}
 
     @property
     def env(self) -> dict[str, str]:

@@ -39,19 +39,21 @@ def _run(
 def instant(bench: Bench) -> list[Row]:
     count = bench.sized(200)
     write_files(bench.directory, ROUNDS)
-    spans = {
-        name: _run(bench, name, count, count, 0, None)[0] for name in (SEGUE, *bench.rivals(*LOOPS, FLOOR))
-    }
+    spans = bench.in_turn(lambda name: _run(bench, name, count, count, 0, None)[0], (*LOOPS, FLOOR), float)
     work = f"{count} sessions of eleven calls, with instant replies"
     return [Row(work, "s", spans.pop(SEGUE), spans, Target(0.85, (RESTATE,)))]
 
 
 def crowd(bench: Bench) -> list[Row]:
-    count, spans, peaks = bench.sized(200), {}, {}
+    count = bench.sized(200)
     write_files(bench.directory, ROUNDS)
-    for name in (SEGUE, *bench.rivals(*LOOPS, *PEERS, FLOOR)):
-        spans[name], ran = _run(bench, name, count, count, _CALL_SECONDS, MEMORY)
-        peaks[name] = ran.peak
+    runs = bench.in_turn(
+        lambda name: _run(bench, name, count, count, _CALL_SECONDS, MEMORY),
+        (*LOOPS, *PEERS, FLOOR),
+        lambda run: run[0],
+    )
+    spans = {name: seconds for name, (seconds, _) in runs.items()}
+    peaks = {name: ran.peak for name, (_, ran) in runs.items()}
     work = f"{count} sessions of eleven 1 s calls"
     return [
         Row(work, "s", spans.pop(SEGUE), spans | {"ideal": _IDEAL}, Target(1, (RESTATE,)), charted=work),

@@ -188,6 +188,7 @@ def chaos_rows(report: dict[str, Any]) -> list[Row]:
             report["shell commands of unknown outcome"],
             {"all that ran": report["shell commands"]},
         ),
+        Row("Waits", "", report["waits"], {"signals": report["signals"], "firings": report["firings"]}),
         *(
             Row(
                 f"Recovery at the 95th percentile: {kind}, {seconds['sessions']} sessions",

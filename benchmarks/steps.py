@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchmarks.contenders import DELTA, DURABLE, FLOOR, LOOPS, PEERS, RESTATE, Bench, disk
 from benchmarks.meters import MB
 from benchmarks.model import Job, write_files, write_source
-from benchmarks.rows import Row, Target
+from benchmarks.rows import SEGUE, Row, Target
 
 _ENDS = 20
 _CONVERSATION = "the conversation itself"
@@ -43,8 +43,12 @@ def _peer(bench: Bench, name: str, rounds: int) -> Session:
 def steps(bench: Bench) -> list[Row]:
     rounds = bench.sized(200, 2 * _ENDS)
     write_source(bench.directory, rounds)
-    ours = _segue(bench, rounds)
-    theirs = {name: _peer(bench, name, rounds) for name in bench.rivals(*LOOPS, *PEERS, DELTA, FLOOR)}
+    theirs = bench.in_turn(
+        lambda name: _segue(bench, rounds) if name == SEGUE else _peer(bench, name, rounds),
+        (*LOOPS, *PEERS, DELTA, FLOOR),
+        lambda session: median(session.steps),
+    )
+    ours = theirs.pop(SEGUE)
     stored = {name: theirs[name].stored for name in bench.rivals(*DURABLE)}
     return [
         Row(

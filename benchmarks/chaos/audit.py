@@ -9,18 +9,23 @@ from typing import Any
 
 from benchmarks.chaos.cluster import HEAD
 from benchmarks.chaos.trial import Trial
-from benchmarks.chaos.workload import KEY, needs_head
+from benchmarks.chaos.workload import KEY, SCHEDULE, needs_head
 from eventstore.codec import unpack
 from eventstore.errors import StoreError
+from eventstore.records import StoredEvent
 from orchestrator.model.listing import Info
 from orchestrator.queries.verify import verify
+from orchestrator.verbs.schedules.timings import stream_of
 
 _ANSWERS = ("reply_received", "summary_received", "request_failed")
+_TOLD = ("message_added", "signal_received")
 
 
 def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[str, Any]:
     """Every entry of `faults` is empty in a clean run."""
-    logs = {task["session"]: trial.reader.events(task["session"]) for task in table if task["session"]}
+    firings = [unpack(it.body) for it in trial.reader.scan(stream_of(SCHEDULE), ["firing_started"])]
+    sessions = filter(None, [*(task["session"] for task in table), *(it["target"] for it in firings)])
+    logs = {session: trial.reader.events(session) for session in sessions}
     events = [(session, each.type, unpack(each.body)) for session, log in logs.items() for each in log]
     sent = [body for _, kind, body in events if kind == "request_sent"]
     chunks = {body["sha256"] for body in sent if body.get("job") and "/1" not in body["label"][-2:]}
@@ -39,13 +44,16 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
     }
     left_over = _stop(trial)
     faults = {
-        "unfinished tasks": [task for task in table if not _done(trial, task)],
+        "unfinished tasks": [task for task in table if not _done(trial, task["session"])],
         "tasks missing from the table": list(range(len(table), trial.tasks)),
         "lost or repeated commands": [
             name
             for name, session in trial.acknowledged.items()
-            if sum(name.encode() in each.body for each in logs[session] if each.type == "message_added") != 1
+            if sum(name.encode() in each.body for each in logs[session] if each.type in _TOLD) != 1
         ],
+        "waits that ended wrongly": [call for log in logs.values() for call in _wrong_waits(log)],
+        "times that fired twice": [at for at, n in Counter(it["at"] for it in firings).items() if n > 1],
+        "unfinished firings": [it["target"] for it in firings if not _done(trial, it["target"])],
         "lost events": [
             place for place, digest in trial.seen.items() if trial.reader.digest(*place) != digest
         ],
@@ -77,6 +85,9 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
         "tasks": len(table),
         "kills": dict(trial.kills),
         "acknowledged commands": len(trial.acknowledged),
+        "waits": sum(kind == "wait_started" for _, kind, _ in events),
+        "signals": sum(kind == "signal_received" for _, kind, _ in events),
+        "firings": len(firings),
         "requests": len(received),
         "requests by node": nodes,
         "shell commands": len(ran),
@@ -99,8 +110,20 @@ def _unsound(trial: Trial, session: str) -> str:
     return ""
 
 
-def _done(trial: Trial, task: dict[str, Any]) -> bool:
-    listed = trial.reader.listing_row(task["session"] or "")
+def _wrong_waits(log: Sequence[StoredEvent]) -> list[str]:
+    """Returns the calls whose wait did not end exactly once, or ended by a time that had not come."""
+    until, ends = dict[str, float](), Counter[str]()
+    for each in log:
+        body = unpack(each.body)
+        if each.type == "wait_started":
+            until[body["call"]] = body["until"]
+        elif each.type == "wait_ended":
+            ends[body["call"]] += body["by"] != "time" or each.at >= until[body["call"]]
+    return [call for call in until if ends[call] != 1]
+
+
+def _done(trial: Trial, session: str | None) -> bool:
+    listed = trial.reader.listing_row(session or "")
     return listed is not None and not listed.parked and Info.of(listed).outcome == "done"
 
 

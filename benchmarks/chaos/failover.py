@@ -25,6 +25,7 @@ _SHORT_FREEZE_SECONDS = 0.3
 class Failover(Trial):
     nodes = WORKERS
     calls_between = range(1, 5)
+    sharing = ()  # The engines decide.
 
     def __init__(self, cluster: Cluster, model: Model, work: Path, tasks: int, seed: int) -> None:
         super().__init__(cluster, model, work, tasks, seed)

@@ -16,11 +16,12 @@ from typing import Any
 import psutil
 
 from benchmarks.chaos.cluster import HEAD, PROGRAMS, RAY_ADDRESS, WORKERS, Cluster, until
-from benchmarks.chaos.workload import KEY, Model
+from benchmarks.chaos.workload import BEAT, BEAT_SECONDS, KEY, SCHEDULE, SIGNAL, Model
 from eventstore.opening import open_reader
 from eventstore.reader import Reader
 from eventstore.records import Head
-from orchestrator.session.commands import COMMANDS, Pin
+from orchestrator.session.commands import COMMANDS, Pin, Signal
+from orchestrator.session.events import SignalReceived
 from orchestrator.system.home import database
 from orchestrator.transport.link import Link
 
@@ -32,6 +33,7 @@ USD_A_TASK = 0.02
 class Trial:
     nodes: Sequence[str] = (HEAD, *WORKERS)
     calls_between = range(10, 40)
+    sharing: Sequence[str] = ("--sessions-per-actor=2",)
 
     def __init__(self, cluster: Cluster, model: Model, work: Path, tasks: int, seed: int) -> None:
         self.cluster, self.model, self.work, self.tasks = cluster, model, work, tasks
@@ -84,6 +86,8 @@ class Trial:
         reader = open_reader(self.location)
         assert reader
         self.reader = reader
+        timing = [f"--every={BEAT_SECONDS}s", "--overlap=allow"]
+        self._require("schedule", "add", SCHEDULE, "agent.yaml", BEAT, *timing)
         parts = len(disasters := self._disasters(kills)) + 1
         for done in range(kills):
             while disasters and done >= kills * (parts - len(disasters)) // parts:
@@ -96,14 +100,18 @@ class Trial:
             print(f"{done + 1}/{kills} kills, ${self.model.spent:.2f} of ${self.cap:.2f}", flush=True)
         self.model.may_end = self.tasks
         self._until(lambda: self._finished, "the batch to finish", 900)
+        self._require("schedule", "pause", SCHEDULE)
         self._until(lambda: not self.reader.due(), "the last commands")
         return list(json.loads((self.work / "batch.json").read_text())["tasks"])
 
     def _boot(self) -> None:
         for address in (HEAD, *WORKERS):
             self.cluster.start(address)
-        started = self.segue("up", "--ray-address", RAY_ADDRESS)
-        assert started.returncode == 0, started.stderr
+        self._require("up", "--ray-address", RAY_ADDRESS)
+
+    def _require(self, *arguments: str) -> None:
+        done = self.segue(*arguments)
+        assert done.returncode == 0, done.stderr
 
     def _until(self, look: Callable[[], Any], what: str, seconds: float = 180) -> Any:
         def tend_and_look() -> Any:
@@ -127,7 +135,7 @@ class Trial:
             self.cap += self.tasks * USD_A_TASK
         options = [
             "--concurrency=12",
-            "--sessions-per-actor=2",
+            *self.sharing,
             f"--max-cost={self.cap:.4f}",
             "--yolo",
             "--json",
@@ -153,7 +161,12 @@ class Trial:
             if head := self.reader.head(session):
                 self.seen[session, head.seq] = self.reader.digest(session, head.seq)
         name, session = secrets.token_hex(6), self._random.choice(sessions)
-        self.link.send([COMMANDS.envelope(name, session, Pin(text=f"Note {name}"))])
+        wake = Signal(received=SignalReceived(name=SIGNAL, payload=name))
+        sent = COMMANDS.envelope(
+            name, session, Pin(text=f"Note {name}") if self._random.randrange(2) else wake
+        )
+        for _ in range(2):  # A repeat must count once.
+            self.link.send([sent])
         self.acknowledged[name] = session
 
     def _kill_something(self) -> None:

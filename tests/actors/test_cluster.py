@@ -29,5 +29,5 @@ def test_a_batch_survives_kills_a_lost_node_a_frozen_node_and_a_restart_of_the_h
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout.splitlines()[-1])
     assert report["tasks"] == 12
-    assert report["times the cap was reached"]
+    assert report["times the cap was reached"] and report["waits"] and report["firings"]
     assert {"killed node", "frozen node"} <= report["seconds to recover"].keys()
