@@ -11,11 +11,11 @@ from orchestrator.session import events as e
 from orchestrator.stats import bisection
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates
-from orchestrator.verbs.experiments.conclusions import conclude
 from orchestrator.verbs.experiments.forking import Forks
 from orchestrator.verbs.experiments.grading import Grader
-from orchestrator.verbs.experiments.lab import Lab, Plan
+from orchestrator.verbs.experiments.lab import Lab
 from orchestrator.verbs.experiments.options import Experiment
+from orchestrator.verbs.experiments.planning import Plan
 from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.experiments.reports import Report, TrialResult
 from orchestrator.verbs.experiments.suspects import Suspect, described
@@ -51,12 +51,11 @@ class Bisect(Experiment):
             raise BadInput(
                 f"Session {session} has had no reply from its model, so there is no step to blame."
             )
-        lab = Lab(
-            self._with_whole_bar(connection), self, ("bisect", session, points[-1]), f"bisect {session}"
-        )
+        identity = "bisect", session, points[-1]
+        lab = Lab(self._with_full_progress(connection), self, identity, f"bisect {session}", rounds=True)
         if self.stop:
             return Bisected(**dict(lab.stop()))
-        lab.rounds, search = True, _Search(lab, recording)
+        search = _Search(lab, recording)
         spread = sorted({0, len(points) // 2, len(points) - 1})
         lacking = search.unusable(spread)
         sample = [search.plan(arm, 1) for arm in [it for it in spread if it not in lacking] or spread]
@@ -76,7 +75,7 @@ class Bisect(Experiment):
         verdict = search.model.verdict(final=True) if any(it.graded for it in trials) else "undecided"
         suspects = search.suspects() if verdict == "found" else []
         blamed = [it.model_dump(exclude={"what"}) for it in suspects]
-        conclude(lab, "bisect", trials, source=session, verdict=verdict, suspects=blamed)
+        lab.conclude("bisect", trials, source=session, verdict=verdict, suspects=blamed)
         return Bisected(
             **dict(search.grader.report(trials)),
             verdict=verdict,
@@ -85,8 +84,8 @@ class Bisect(Experiment):
             steps=len(points),
         )
 
-    def _with_whole_bar(self, connection: Connection) -> Connection:
-        """The batch knows only of the rounds so far."""
+    def _with_full_progress(self, connection: Connection) -> Connection:
+        """Counts the trials of later rounds as queued, since the batch knows only of the rounds so far."""
 
         def observe(update: Update) -> None:
             if isinstance(update, BatchProgress):
@@ -136,7 +135,7 @@ class _Search:
             trial = self.forks.trial(state, results=withheld, without=() if withheld else probed)
             key = self.forks.own_variant(state)
             [self._firsts[arm]] = self.forks.plans(self._names[arm], "trial", key, trial, range(1))
-        return self._lab.plans(self._firsts[arm], range(repeat, repeat + 1), self.forks.hidden)[0]
+        return self._lab.planner.plans(self._firsts[arm], range(repeat, repeat + 1), self.forks.hidden)[0]
 
     def run(self, most: int) -> list[TrialResult]:
         """The choice is seeded, so a second call finds the first one's trials in the batch."""

@@ -16,10 +16,10 @@ from orchestrator.model.trial import Snapshot, Trial
 from orchestrator.session.events import Setup
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates, judge
-from orchestrator.verbs.experiments.conclusions import conclude
 from orchestrator.verbs.experiments.grading import Grader
-from orchestrator.verbs.experiments.lab import Lab, Plan, uses_files
+from orchestrator.verbs.experiments.lab import Lab
 from orchestrator.verbs.experiments.options import MAX_REPEATS, Experiment
+from orchestrator.verbs.experiments.planning import Plan, uses_files
 from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.experiments.reports import Evaluation, evaluation
 from orchestrator.verbs.run import inputs
@@ -76,7 +76,7 @@ class Evaluate(Experiment):
         if self.stop:
             return Evaluation(**dict(lab.stop()))
         keys = {
-            name: lab.variant(it.team, inputs.choose_agent(it.team, self.agent).name, it.binding)
+            name: lab.planner.variant(it.team, inputs.choose_agent(it.team, self.agent).name, it.binding)
             for name, it in zip(names, self.contenders, strict=True)
         }
         made = list(self._from_file(lab, keys, cwd) if self.tasks else self._from_sessions(lab, keys))
@@ -86,17 +86,17 @@ class Evaluate(Experiment):
         grader, new = Grader(lab, None, self.scorers, given), [it for it in plans if lab.is_new(it)]
         costs = [it.estimate for it in new]
         if any(it.task.rubric for it in plans):
-            first = lab.variants[keys[names[0]]]
+            first = lab.planner.variants[keys[names[0]]]
             baseline = Setup(title="", cwd=cwd, team=first.team, agent=first.agent)
-            grader.judge = lab.variant(
+            grader.judge = lab.planner.variant(
                 judge.team_from(*replaced_agent(connection, baseline, None, self.judge)), judge.NAME
             )
-            costs += [estimates.of(lab.agent(grader.judge), [_JUDGING])] * sum(
+            costs += [estimates.of(lab.planner.agent(grader.judge), [_JUDGING])] * sum(
                 bool(it.task.rubric) for it in new
             )
         lab.announce(f"Trials to run, {len(new):,} of {len(plans):,}", estimates.summed(costs), plans)
         report = grader.report([] if self.dry_run else grader.results(plans))
-        conclude(lab, "eval", report.trials, variants=names, repeats=self.repeats)
+        lab.conclude("eval", report.trials, variants=names, repeats=self.repeats)
         return evaluation(report, names, self.repeats)
 
     def _from_file(self, lab: Lab, keys: dict[str, str], cwd: str) -> Iterator[list[Plan]]:
@@ -104,27 +104,23 @@ class Evaluate(Experiment):
         if not (self.check or self.rubric or self.scorers):
             lacking = [n for n, it in self.tasks if not (it.check or it.expected or it.rubric)]
             refuse(str(self.file), [(number, ungraded) for number in lacking])
-        setups = {
-            name: Setup(title="", cwd=cwd, team=lab.variants[key].team, agent=lab.variants[key].agent)
-            for name, key in keys.items()
-        }
-        lines = [
-            resolve_tasks(self.tasks, self.file, it, Batch(""), lab.connection.env) for it in setups.values()
-        ]
-        has_files = any(uses_files(lab.variants[key].team) for key in keys.values())
+        variants = [lab.planner.variants[key] for key in keys.values()]
+        setups = (Setup(title="", cwd=cwd, team=it.team, agent=it.agent) for it in variants)
+        lines = [resolve_tasks(self.tasks, self.file, it, Batch(""), lab.connection.env) for it in setups]
+        has_files = any(uses_files(it.team) for it in variants)
         hidden = [os.path.realpath(self.file)] * self.file.is_file() + [*map(os.path.realpath, self.graders)]
         for (_, given), *resolved in zip(self.tasks, *lines, strict=True):
             for (name, key), (_, task) in zip(keys.items(), resolved, strict=True):
-                origin = task.cwd or cwd
-                check = lab.check(given.check, origin, f"{task.prompt} {lab.agent(key).instruction}")
+                origin, agent = task.cwd or cwd, lab.planner.agent(key)
+                check = lab.planner.check(given.check, origin, f"{task.prompt} {agent.instruction}")
                 files = lab.snapshots.today(origin) if has_files or check else Snapshot(origin=origin)
                 own = {
                     "variant": key,
                     "trial": Trial(files=files, checkpoints=True),
                     "rubric": task.rubric or self.rubric,
                 }
-                estimate = estimates.of(lab.agent(key), estimates.assumed(lab.agent(key), task.prompt))
-                yield lab.plans(
+                estimate = estimates.of(agent, estimates.assumed(agent, task.prompt))
+                yield lab.planner.plans(
                     Plan(task.id, name, 0, task.model_copy(update=own), check, estimate),
                     range(1, self.repeats + 1),
                     hidden,
@@ -148,14 +144,14 @@ class Evaluate(Experiment):
                 continue
             later, found = tuple(recording.later(start.seq).values()), found + 1
             trial = Trial(files=files, source=info.session, at=start.seq, later=later, checkpoints=True)
-            check = lab.check(None, files.origin, " ".join(it.message.text for it in later))
+            check = lab.planner.check(None, files.origin, " ".join(it.message.text for it in later))
             for name, key in keys.items():
                 prompt = later[0].message.text if later else info.title
                 task = e.Task(
                     id="", prompt=prompt, variant=key, trial=trial, rubric=self.rubric, labels=info.labels
                 )
-                estimate = estimates.of(lab.agent(key), recording.usage(0))
-                yield lab.plans(
+                estimate = estimates.of(lab.planner.agent(key), recording.usage(0))
+                yield lab.planner.plans(
                     Plan(info.session, name, 0, task, check, estimate),
                     range(1, self.repeats + 1),
                     [*map(os.path.realpath, self.graders)],

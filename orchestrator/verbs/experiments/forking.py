@@ -18,7 +18,8 @@ from orchestrator.session.trials import is_unfinished
 from orchestrator.verbs.experiments import estimates
 from orchestrator.verbs.experiments.checking import Checked
 from orchestrator.verbs.experiments.grading import Grader
-from orchestrator.verbs.experiments.lab import Lab, Plan
+from orchestrator.verbs.experiments.lab import Lab
+from orchestrator.verbs.experiments.planning import Plan
 from orchestrator.verbs.experiments.recordings import Recording
 
 
@@ -29,7 +30,7 @@ class Forks:
         self._lab, self._recording = lab, recording
         trial = recording.last.setup.trial
         origin = trial.files.origin if trial else recording.work.directory
-        check = lab.check(None, origin, recording.said())
+        check = lab.planner.check(None, origin, recording.said())
         assert check
         self.check, self.hidden = check, trial.hidden if trial else ()
 
@@ -40,7 +41,7 @@ class Forks:
     def own_variant(self, state: State) -> str:
         setup = self.setup_at(state)
         assert setup.team
-        return self._lab.variant(setup.team, setup.agent)
+        return self._lab.planner.variant(setup.team, setup.agent)
 
     def trial(
         self,
@@ -111,8 +112,8 @@ class Forks:
         task = batch.Task(
             id="", prompt=f"Go on from event {trial.at}.", variant=key, trial=trial, labels=setup.labels
         )
-        estimate = estimates.of(lab.agent(key), self._recording.usage(trial.at))
-        return lab.plans(Plan(name, variant, 0, task, self.check, estimate), repeats, self.hidden)
+        estimate = estimates.of(lab.planner.agent(key), self._recording.usage(trial.at))
+        return lab.planner.plans(Plan(name, variant, 0, task, self.check, estimate), repeats, self.hidden)
 
     def check_original(self, grader: Grader, key: str) -> Checked | None:
         """Runs the check on the files that the recorded run left, if a checkpoint has them."""

@@ -23,7 +23,8 @@ from orchestrator.verbs.blockers import family
 from orchestrator.verbs.experiments import judge
 from orchestrator.verbs.experiments.checking import SECONDS, Checker
 from orchestrator.verbs.experiments.expected import is_expected
-from orchestrator.verbs.experiments.lab import Lab, Plan, digest
+from orchestrator.verbs.experiments.lab import Lab
+from orchestrator.verbs.experiments.planning import Plan, digest
 from orchestrator.verbs.experiments.reports import PASS_MARK, Report, TrialResult
 from orchestrator.verbs.run.batch_status import spent_on
 from orchestrator.verbs.run.follow import current_result
@@ -138,7 +139,7 @@ class Grader:
 
     def checker(self, variant: str) -> Checker:
         lab, options = self.lab, self.lab.options
-        team, seconds = lab.variants[variant].team, max(options.timeout or 0, SECONDS)
+        team, seconds = lab.planner.variants[variant].team, max(options.timeout or 0, SECONDS)
         return Checker(lab.connection.home, lab.connection.env, team, options.sandbox, seconds)
 
     def _run_checks(self, due: Sequence[tuple[Plan, str]]) -> None:
@@ -208,12 +209,14 @@ class Grader:
             before = lab.snapshots.listing(files.store, files.commit)
             changes = judge.changes(TrialCopy(trial, store), Repository.of(store, files.store), before)
         asked = "\n\n".join(it.message.text for it in trial.later) or plan.task.prompt
-        text = lab.scrub(judge.prompt(asked, plan.task.rubric, self._reply(session), changes), files.origin)
+        text = lab.planner.scrub(
+            judge.prompt(asked, plan.task.rubric, self._reply(session), changes), files.origin
+        )
         # It begins as an empty fork, so that a purge of the trial knows of it.
         later = (Later(message=Message(origin="user", text=text)),)
         own = Trial(files=files.without_files, source=session, at=1, later=later)
         task = e.Task(id="", prompt="Grade it.", variant=self.judge, trial=own, labels=plan.task.labels)
-        return lab.plans(
+        return lab.planner.plans(
             Plan(f"{plan.name}/{plan.variant}", judge.NAME, 0, task), range(plan.repeat, plan.repeat + 1)
         )[0]
 

@@ -1,44 +1,32 @@
 """`Lab` runs an experiment's trials as a batch, for a verb that plans them and reads their results."""
 
-import asyncio
-import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
-from eventstore.codec import pack
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch
 from orchestrator.batch.trials import started
 from orchestrator.config.fingerprints import own_among
-from orchestrator.config.keys import Keys
 from orchestrator.config.task_file import MAX_TASKS
-from orchestrator.files import worktree
-from orchestrator.files.sandbox.confinement import require_confinable, require_sandbox
-from orchestrator.model.binding import Binding
+from orchestrator.files.sandbox.confinement import require_sandbox
 from orchestrator.model.changes import is_under
 from orchestrator.model.costs import total
-from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.labels import checked
-from orchestrator.model.team import AgentConfig, Team
 from orchestrator.model.text import one_line, usd
 from orchestrator.model.trial import Trial
 from orchestrator.session.commands import Rebind, SetCap
 from orchestrator.session.events import Setup
-from orchestrator.session.listing import uses_directory
 from orchestrator.session.rewinding import named
-from orchestrator.system.git_root import git_root
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.experiments import estimates
-from orchestrator.verbs.experiments.graders import Check, check_for
+from orchestrator.verbs.experiments.graders import Check
 from orchestrator.verbs.experiments.options import MAX_COST, Experiment
+from orchestrator.verbs.experiments.planning import Plan, Planner, digest
 from orchestrator.verbs.experiments.reports import Report, TrialResult
 from orchestrator.verbs.experiments.snapshots import Snapshots
-from orchestrator.verbs.keys import for_agent
 from orchestrator.verbs.run import batches, caps
 from orchestrator.verbs.run.approver import refuse_tools
 from orchestrator.verbs.run.batch_status import load, spent_on, unpurged, wait_for_tasks
@@ -46,26 +34,11 @@ from orchestrator.verbs.run.envelopes import command
 from orchestrator.verbs.verb import Notice
 
 
-class Plan(NamedTuple):
-    """One trial, and how it is graded."""
-
-    name: str
-    """Its task's."""
-    variant: str
-    repeat: int
-    task: e.Task
-    check: Check | None = None
-    estimate: estimates.Estimate = estimates.Estimate()
-    stored: e.Task | None = None
-    """The task as the batch gets it."""
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(pack(parts)).hexdigest()[:12]
-
-
 class Lab:
-    def __init__(self, connection: Connection, options: Experiment, identity: object, title: str) -> None:
+    def __init__(
+        self, connection: Connection, options: Experiment, identity: object, title: str, rounds: bool = False
+    ) -> None:
+        """With `rounds`, the verb adds trials as results come in, as a bisection does."""
         if options.live or not options.sandbox:
             refuse_tools(connection, "run trials that reach outside", "do that")
         self.connection, self.options, self.title = connection, options, one_line(options.name or title, 60)
@@ -77,11 +50,9 @@ class Lab:
         if self.batch.settings and not self.batch.settings.variants:
             raise BadInput("A batch that is no experiment has this name.", "Give another.", code="conflict")
         self.snapshots = Snapshots(connection, self.batch, options.redo)
-        self.variants: dict[str, e.Variant] = {}
+        self.planner = Planner(options, connection.env, self.stream, self.warn)
         self.warnings: list[str] = []
-        self.rounds, self.estimate = False, ""
-        self._checks: dict[Check, Check] = {}
-        self._has_history = cache(self._history_is_clean)
+        self.rounds, self.estimate = rounds, ""
         self._began = False
         self._check_options()
 
@@ -100,84 +71,6 @@ class Lab:
             self.warnings.append(text)
             self.connection.tell(Notice(text=text))
 
-    def variant(self, team: Team, agent: str, binding: Binding | None = None) -> str:
-        """Adds an agent, without what would act outside the trial. Returns its key."""
-        live = self.options.live
-        require_confinable(choice.model for each in team.agents.values() for choice in each.choices)
-
-        def tamed(each: AgentConfig) -> AgentConfig:
-            # A hook runs outside the sandbox. One that guards a live tool is the smaller risk.
-            hooks = [it for it in each.hooks if "hooks" in live or (live and it.event == "pre_tool_use")]
-            if len(hooks) < len(each.hooks):
-                self.warn("Trials run without the agent's hooks, unless `hooks` is named as live.")
-            output = each.output and each.output.model_copy(update={} if binding else {"by_program": False})
-            return each.model_copy(update={"hooks": tuple(hooks), "output": output})
-
-        hosts = team.network_allowlist if "network" in live else ()
-        agents = {name: tamed(each) for name, each in team.agents.items()}
-        team = team.model_copy(update={"agents": agents, "network_allowlist": hosts, "writable_paths": ()})
-        key = digest(team.definition.model_dump_json(exclude={"path"}), agent, self.options.sandbox)
-        self.variants[key] = e.Variant(
-            team=team,
-            agent=agent,
-            sandbox=self.options.sandbox and uses_files(team),
-            fingerprint=for_agent(self.connection.env, team, agent),
-            binding=binding and binding.model_copy(update={"turn": self.stream, "caller": {}}),
-        )
-        return key
-
-    def agent(self, key: str) -> AgentConfig:
-        return self.variants[key].team.agents[self.variants[key].agent]
-
-    def scrub(self, text: str, directory: str) -> str:
-        return Keys(next(iter(self.variants.values())).team, self.connection.env, folders=[directory]).scrub(
-            text
-        )
-
-    def check(self, command: str | None, origin: str, said: str) -> Check | None:
-        if not (command := command or self.options.check):
-            return None
-        graders = [os.path.realpath(it) for it in self.options.graders]
-        found = check_for(command, origin, said, graders, self.options.editable)
-        return self._checks.setdefault(found, found)  # So that its files are read only once.
-
-    def plans(self, first: Plan, repeats: range, also_hidden: Sequence[str] = ()) -> list[Plan]:
-        """Returns a trial for each repeat. Their ids hold all that decides a trial, except its grader."""
-        task, trial = first.task, first.task.trial
-        assert trial
-        if not uses_files(self.variants[task.variant].team):
-            trial = trial.model_copy(update={"files": trial.files.without_files})
-        trial = trial.model_copy(update={"live": tuple(sorted(self.options.live))})
-        mark = digest(
-            task.variant, task.prompt, task.timeout or self.options.timeout, trial.model_dump_json()
-        )
-        hidden = tuple(sorted({*also_hidden, *(first.check.hidden if first.check else ())}))
-        if trial.files.commit:
-            clean = self._has_history(trial.files.origin, hidden)
-            trial = trial.model_copy(update={"hidden": hidden, "history": clean})
-        # The graders stay with the verb, so that a change of one is no change of the task.
-        bare = {"trial": trial, "check": None, "expected": None, "rubric": None, "cwd": None}
-        ids = {n: f"{first.name}/{first.variant}/{n}#{mark[:6]}" for n in repeats}
-        return [
-            first._replace(
-                repeat=n,
-                task=task.model_copy(update={"id": id}),
-                stored=task.model_copy(update=bare | {"id": id}),
-            )
-            for n, id in ids.items()
-        ]
-
-    def _history_is_clean(self, origin: str, hidden: tuple[str, ...]) -> bool:
-        top = str(git_root(Path(origin)) or origin)
-        if not (inside := [it for it in hidden if is_under(it, top)]):
-            return True
-        with suppress(SegueError):
-            return not any(
-                asyncio.run(worktree.git(Path(origin), self.connection.env, *question, "--", *inside))
-                for question in (("ls-files",), ("log", "--all", "-1", "--format=%H"))
-            )
-        return False
-
     def is_new(self, plan: Plan) -> bool:
         return self.options.redo or not ((job := self.batch.jobs.get(plan.task.id)) and job.ended)
 
@@ -186,7 +79,7 @@ class Lab:
         if len(plans) > MAX_TASKS:
             raise BadInput(f"That makes {len(plans):,} trials, and an experiment has at most {MAX_TASKS:,}.")
         checks = list(dict.fromkeys(it.check for it in plans if it.check))
-        if self.options.sandbox and (checks or any(it.sandbox for it in self.variants.values())):
+        if self.options.sandbox and (checks or any(it.sandbox for it in self.planner.variants.values())):
             require_sandbox()
         elif not self.options.sandbox:
             self.warn(
@@ -199,7 +92,7 @@ class Lab:
         graders |= {
             it for plan in plans if plan.stored and plan.stored.trial for it in plan.stored.trial.hidden
         }
-        graders |= {os.path.realpath(it.team.path) for it in self.variants.values()}
+        graders |= {os.path.realpath(it.team.path) for it in self.planner.variants.values()}
         if changed := sorted(
             it for it in self.snapshots.changed if not any(is_under(it, each) for each in graders)
         ):
@@ -211,7 +104,7 @@ class Lab:
     def _cap(self) -> float | None:
         given = self.options.max_cost or self.batch.cap.max_cost
         try:
-            for variant in self.variants.values():
+            for variant in self.planner.variants.values():
                 caps.require_prices(variant.team, variant.agent, capped=True)
         except BadInput:
             if given:
@@ -237,7 +130,10 @@ class Lab:
                 labels=checked(options.labels),
             )
             settings = e.Configured(
-                setup=setup, concurrency=options.concurrency, variants=self.variants, rounds=self.rounds
+                setup=setup,
+                concurrency=options.concurrency,
+                variants=self.planner.variants,
+                rounds=self.rounds,
             )
             order = e.Submit(settings=settings, tasks=tasks, max_cost=self._cap(), again=tuple(again))
             connection.apply([envelope(e.COMMANDS, self.stream, order)], connection.env)
@@ -254,7 +150,8 @@ class Lab:
         rebound = [
             command(info.session, Rebind(binding=variant.binding))
             for session in unpurged(archive, now.running)
-            if (variant := self.variants.get(now.by_session[session].task.variant)) and variant.binding
+            if (variant := self.planner.variants.get(now.by_session[session].task.variant))
+            and variant.binding
             for info in family(archive, session)
         ]
         self.connection.link.send(rebound, env=self.connection.env)
@@ -267,6 +164,13 @@ class Lab:
         if new := tuple(it for it in scores if self.batch.scores.get((it.session, it.grader)) != it):
             self.connection.apply([envelope(e.COMMANDS, self.stream, e.Scored(scores=new))])
             self.batch.scores |= {(it.session, it.grader): it for it in new}
+
+    def conclude(self, kind: str, trials: Sequence[TrialResult], **more: object) -> None:
+        """Stores the report in the batch, so that reading it needs no task file or grader."""
+        graded = [it.model_dump(exclude={"reason"}) for it in trials]
+        found = e.Concluded.model_validate({"kind": kind, "trials": graded} | more)
+        if trials and self.batch.settings and not self.options.detach and found != self.batch.conclusion:
+            self.connection.apply([envelope(e.COMMANDS, self.stream, found)])
 
     def started_trial(self, session: str) -> Trial:
         job = self.batch.by_session[session]
@@ -301,10 +205,6 @@ class Lab:
                     )
                 return f"{explain(stopped)[0]} The same command goes on."
         return "Trials are still to run. The same command waits for them, and grades them."
-
-
-def uses_files(team: Team) -> bool:
-    return any(uses_directory(Setup(title="", cwd="", team=team, agent=name)) for name in team.agents)
 
 
 def _described(checks: Sequence[Check]) -> list[str]:

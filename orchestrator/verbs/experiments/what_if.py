@@ -5,7 +5,6 @@ from orchestrator.model.team import Team
 from orchestrator.session.state import State
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments import estimates
-from orchestrator.verbs.experiments.conclusions import conclude
 from orchestrator.verbs.experiments.forking import Forks
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab
@@ -50,7 +49,7 @@ class WhatIf(Experiment):
             lab.warn(f"Event {self.at} is inside a step, so the trials start after event {state.seq}.")
         forks, repeats, name = Forks(lab, recording), range(1, self.repeats + 1), f"event {state.seq}"
         own = forks.own_variant(state)
-        other = lab.variant(*replaced_agent(connection, forks.setup_at(state), self.team, self.model))
+        other = lab.planner.variant(*replaced_agent(connection, forks.setup_at(state), self.team, self.model))
         control = forks.plans(name, "control", own, forks.trial(state), repeats)
         changed = forks.plans(
             name, "changed", other, forks.trial(state, pins, results, self.without), repeats
@@ -64,7 +63,7 @@ class WhatIf(Experiment):
             forks.check_original(grader, own)
         report = grader.report([] if self.dry_run else grader.results(plans))
         names = "control", "changed"
-        conclude(lab, "whatif", report.trials, variants=names, repeats=self.repeats, source=session)
+        lab.conclude("whatif", report.trials, variants=names, repeats=self.repeats, source=session)
         return evaluation(report, names, self.repeats)
 
     def _start(self, recording: Recording) -> State:
