@@ -84,11 +84,10 @@ def _of_session(reader: Reader, info: Info, stored: StoredEvent, settings: Notif
     head = reader.head(info.session)
     sender = (head and head.sender) or ""
     of = f", of the schedule {sender.removeprefix(firing.PREFIX)}" * sender.startswith(firing.PREFIX)
-    who = f"Session {info.session} ({info.agent}{of})"
+    who, ref = f"Session {info.session} ({info.agent}{of})", f"{info.session}:{stored.seq}"
 
     def news(occasion: Occasion, what: str, said: str) -> News:
-        asks = stored.type == "approval_requested"
-        page = f"/approvals/{info.session}:{stored.seq}" if asks else f"/sessions/{info.session}"
+        page = f"/approvals/{ref}" if stored.type == "approval_requested" else f"/sessions/{info.session}"
         return News(
             occasion, f"{who} {what}.", f"{one_line(info.title, 60)}: {one_line(said, _QUOTED)}", page
         )
@@ -96,9 +95,9 @@ def _of_session(reader: Reader, info: Info, stored: StoredEvent, settings: Notif
     match event := decode(stored):
         case e.ApprovalRequested():
             for it in info.approvals:
-                if it["id"] == f"{info.session}:{stored.seq}" and it["question"]:
+                if it["id"] == ref and it["question"]:
                     yield news("waiting", "has a question", it["reason"])
-                elif it["id"] == f"{info.session}:{stored.seq}":
+                elif it["id"] == ref:
                     yield news(
                         "waiting", "waits for an approval", f"{it['tool']} {brief(it['arguments'], _QUOTED)}"
                     )

@@ -69,6 +69,10 @@ def no_session(name: str) -> BadInput:
     return BadInput(f"There is no session `{name}`. `segue ls` lists them.", code="not_found")
 
 
+def not_started(session: str) -> BadInput:
+    return BadInput(f"Session {session} has not started yet. Try again in a moment.")
+
+
 class Archive:
     def __init__(self, home: Path, location: Location | None = None, timeout: float = 30) -> None:
         """A read waits up to `timeout` seconds for a database server that has gone away."""

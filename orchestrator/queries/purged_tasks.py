@@ -9,6 +9,7 @@ from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch, evolve
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import Info
+from orchestrator.queries.archive import is_stored
 from orchestrator.queries.finding import unstarted
 from orchestrator.queries.purge_plan import PurgePlan
 from orchestrator.session.commands import Report
@@ -17,8 +18,7 @@ PURGED = "Its session was purged."
 
 
 def is_purged(reader: Reader, session: str) -> bool:
-    head = reader.head(session)
-    return not (head and (head.seq or head.due or head.parked))
+    return not is_stored(reader.head(session))
 
 
 def batch_of(reader: Reader, session: str) -> str | None:

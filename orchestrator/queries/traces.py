@@ -137,7 +137,7 @@ class Tracing:
                 self._turn_context(stored, parse_traceparent([event.traceparent or ""]))
                 self._record_text(self._turn, "gen_ai.input.messages", event.message.text, "user")
             case e.TurnContinued():
-                self._turn_context(stored, None)
+                self._turn_context(stored)
             case e.RequestSent():
                 self._request(stored, event)
             case e.ReplyReceived():

@@ -22,6 +22,7 @@ _LOW = {0.015: 0.7, 0.1: 0.25, 0.3: 0.05}
 _LEVELS = [(high, low, a * b) for high, a in _HIGH.items() for low, b in _LOW.items() if high - low > 0.28]
 _SURE, _PLAUSIBLE = 0.95, 0.03
 _CANDIDATES = 64
+_NEAREST_TRIALS = 6
 
 
 class Suspect(NamedTuple):
@@ -153,10 +154,10 @@ class Bisection:
         after = self._nearest(later)
         return self._nearest([arm]), after if after[1] else self._nearest(earlier)
 
-    def _nearest(self, arms: Sequence[int], enough: int = 6) -> tuple[int, int]:
+    def _nearest(self, arms: Sequence[int]) -> tuple[int, int]:
         passed = tried = 0
         for arm in arms:
-            if tried < enough:
+            if tried < _NEAREST_TRIALS:
                 passed, tried = passed + self.passed[arm], tried + self.tried[arm]
         return passed, tried
 

@@ -7,6 +7,7 @@ from orchestrator.files.fork_directory import copy_as_it_was
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
+from orchestrator.queries.archive import not_started
 from orchestrator.queries.changes import checkpoint_near, session_steps
 from orchestrator.session.commands import Adopt, Continue, Start, UpdateSession
 from orchestrator.session.context_moves import require_adoptable
@@ -31,7 +32,7 @@ def at_safe_point(connection: Connection, session: str, at: int | None = None) -
     """Returns the session's state after event `at`, or at its latest safe point."""
     state = connection.archive.state(session, at)
     if not state.seq:
-        raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
+        raise not_started(session)
     if at is None and not state.safe:
         state = connection.archive.state(session, state.safe_seq)
     require_adoptable(state)

@@ -13,7 +13,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message
 from orchestrator.model.text import one_line
 from orchestrator.model.trial import Later, Trial
-from orchestrator.queries.purged_tasks import is_purged
+from orchestrator.queries.purged_tasks import PURGED, is_purged
 from orchestrator.session.ending import is_own_doing
 from orchestrator.session.events import ToolFinished, TrialCut
 from orchestrator.session.fold import decode
@@ -103,7 +103,7 @@ class Grader:
         session, reader = job.sessions[-1], archive.reader
         known: dict[str, object] = {"session": session, "cost_usd": spent_on(archive, job)}
         if is_purged(reader, session):
-            known |= {"status": "error", "reason": "Its session was purged."}
+            known |= {"status": "error", "reason": PURGED}
         elif job.ended:
             members = list(family(archive, session))
             stops = (decode(it) for info in members if (it := reader.last_of(info.session, "trial_cut")))

@@ -16,7 +16,7 @@ from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.labels import checked
 from orchestrator.model.text import one_line, usd
 from orchestrator.model.trial import Trial
-from orchestrator.session.commands import Rebind, SetCap
+from orchestrator.session.commands import Rebind
 from orchestrator.session.events import Setup
 from orchestrator.session.rewinding import named
 from orchestrator.verbs.blockers import blocker, explain, family
@@ -155,10 +155,9 @@ class Lab:
             for info in family(archive, session)
         ]
         self.connection.link.send(rebound, env=self.connection.env)
-        cap = SetCap(pot=now.pot, budget=now.cap) if now.cap != before.cap else None
         had = before.settings.variants.values() if before.settings else ()
         other_keys = any(own_among(it.fingerprint, [self.connection.env]) is None for it in had)
-        batches.resume(self.connection, now, cap, other_keys)
+        batches.resume(self.connection, before, now, other_keys)
 
     def record(self, scores: Sequence[e.Score]) -> None:
         if new := tuple(it for it in scores if self.batch.scores.get((it.session, it.grader)) != it):

@@ -19,6 +19,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.model.binding import Binding
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.labels import checked
+from orchestrator.model.listing import Info
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.purged_tasks import reports, withdrawal
@@ -214,9 +215,8 @@ class RunBatch(Write, access="run"):
         connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
         if batch.seq:
             now = load(connection.archive, batch.id)
-            cap = SetCap(pot=now.pot, budget=now.cap) if now.cap != batch.cap else None
             had = batch.settings.setup.fingerprint if batch.settings else None
-            resume(connection, now, cap, other_keys=own_among(had, [connection.env]) is None)
+            resume(connection, batch, now, other_keys=own_among(had, [connection.env]) is None)
             if self.redo:
                 _stop_redone(connection, batch, now)
         unchecked = purged.keys() | (foreign if self.redo else ())
@@ -234,11 +234,15 @@ class RunBatch(Write, access="run"):
 
 def _stop_redone(connection: Connection, before: Batch, now: Batch) -> None:
     """Interrupts the sessions that the batch no longer waits for."""
-    archive, halt = connection.archive, Interrupt(reason=REDONE)
+    archive = connection.archive
     dropped = (before.running.keys() | (now.by_session.keys() - before.by_session)) - now.running.keys()
     members = [info for session in unpurged(archive, dropped) for info in family(archive, session)]
-    busy = [info for info in members if info.status in ("running", "waiting")]
-    connection.post([connection.named(command(info.session, halt)) for info in busy])
+    _interrupt(connection, members, REDONE)
+
+
+def _interrupt(connection: Connection, sessions: Sequence[Info], reason: str) -> None:
+    busy = [info for info in sessions if info.status in ("running", "waiting")]
+    connection.post([connection.named(command(info.session, Interrupt(reason=reason))) for info in busy])
 
 
 def _load_by_id(archive: Archive, stream: str) -> Batch:
@@ -247,10 +251,11 @@ def _load_by_id(archive: Archive, stream: str) -> Batch:
     return load(archive, stream)
 
 
-def resume(connection: Connection, batch: Batch, cap: SetCap | None, other_keys: bool) -> None:
+def resume(connection: Connection, before: Batch, batch: Batch, other_keys: bool) -> None:
     """Running a batch again gives it the caller's keys, as a message does to a session."""
     archive, env = connection.archive, connection.env
     members = running_sessions(archive, batch)
+    cap = SetCap(pot=batch.pot, budget=batch.cap) if batch.cap != before.cap else None
     stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
     envelopes = caps.cap_notifications(members, cap) if cap else []
     if binding := batch.settings and batch.settings.binding:
@@ -293,8 +298,7 @@ class StopBatch(Write, access="run"):
             remedy = "Give the files, or the name, that it was started with."
             raise BadInput("No such batch has run.", remedy, code="not_found")
         connection.apply([withdrawal(before)])
-        batch, halt = load(archive, self.batch), Interrupt(reason="Stopped with its batch.")
-        busy = [info for info in running_sessions(archive, batch) if info.status in ("running", "waiting")]
-        connection.post([connection.named(command(info.session, halt)) for info in busy])
+        batch = load(archive, self.batch)
+        _interrupt(connection, running_sessions(archive, batch), "Stopped with its batch.")
         started_meanwhile = len(batch.by_session) - len(before.by_session)
         return BatchStopped(withdrawn=len(before.queue) - started_meanwhile, interrupted=len(batch.running))

@@ -5,7 +5,7 @@ from orchestrator.batch.events import PREFIX
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Budget
-from orchestrator.queries.archive import Archive
+from orchestrator.queries.archive import Archive, not_started
 from orchestrator.session.commands import COMMANDS, SetCap
 from orchestrator.session.state import State
 from orchestrator.verbs.blockers import blocker, family
@@ -27,7 +27,7 @@ from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite, Update
 def _root(archive: Archive, session: str) -> State:
     root = archive.state(archive.state(session).root)
     if not root.seq:
-        raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
+        raise not_started(session)
     return root
 
 

@@ -56,7 +56,7 @@ class Withdraw(SessionWrite, access="run"):
         return chosen.model_copy(update={"id": outcome.get("withdrawn", chosen.id)})
 
     def _choose(self, connection: Connection, session: str) -> QueuedMessage:
-        queued = ListQueued(session=session).handle(connection)
+        queued = queued_in(connection.archive, session)
         found = [each for each in queued if each.id.startswith(self.message)] if self.message else queued[-1:]
         if len(found) > 1:
             raise BadInput(f"{len(found)} queued messages have an id with that prefix.", "Give more of it.")

@@ -16,6 +16,7 @@ from orchestrator.context.tokens import BYTES
 from orchestrator.model.engine import Arrival, Install
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.fingerprint import without_fingerprint
+from orchestrator.queries.archive import not_started
 from orchestrator.queries.event_text import strings_in
 from orchestrator.queries.restore import install
 from orchestrator.queries.verify import verify
@@ -58,7 +59,7 @@ def _pack(connection: Connection, session: str, allow_secrets: bool) -> bytes:
         tree = [connection.archive.info(session), *(info for _, info in connection.archive.tree(session))]
         wanted = [(info.session, info.seq) for info in tree if info.seq]
         if not tree[0].seq:
-            raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
+            raise not_started(session)
         for stream, upto in wanted:  # It grows as references are found.
             held = whole.sessions.setdefault(stream, [])
             more = reader.events(stream, len(held), upto)
