@@ -53,7 +53,7 @@ class Configured(Record):
     variants: dict[str, Variant] = {}
     """With these, the tasks are trials, and the setup's directory is that of all scratch folders."""
     rounds: bool = False
-    """More tasks may follow the last, so its end is no news."""
+    """More tasks may follow the last, so no `Finished` event is recorded."""
 
 
 class TasksQueued(Record):
@@ -141,7 +141,7 @@ class GradedTrial(Record):
 class BlamedEvent(Record):
     seq: int
     type: str
-    """The event's, as in `segue log`."""
+    """The event's type, as in `segue log`."""
     kind: str
     """`step`, `message`, `result` of an outside tool, `trim` or `compaction`."""
     before: float | None

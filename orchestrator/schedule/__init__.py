@@ -1,1 +1,1 @@
-"""Pure: a schedule's times, commands, events and decisions."""
+"""This package holds the state machine of a schedule, and works out its times. It does no I/O."""

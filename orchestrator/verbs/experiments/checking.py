@@ -29,7 +29,7 @@ _REPLY_BYTES, _NOTE_LENGTH = 100_000, 300
 _NOT_FOUND = 127
 
 
-class Checked(NamedTuple):
+class CheckResult(NamedTuple):
     passed: bool
     note: str
     undone: list[str]
@@ -44,7 +44,7 @@ class Checker(NamedTuple):
     confined: bool
     seconds: float
 
-    def run(self, check: Check, trial: Trial, reply: str) -> Checked:
+    def run(self, check: Check, trial: Trial, reply: str) -> CheckResult:
         """It blocks. Raises SegueError if the check could not run, which says nothing of the trial."""
         copy = TrialCopy(trial, checkpoints(self.home))
         Path(trial.folder).mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -71,7 +71,7 @@ class Checker(NamedTuple):
         )
         passed = not (ran.status or ran.timed_out)
         undone = [path for path in undone if "__pycache__" not in path]
-        return Checked(passed, "" if passed else f"The check {how}. {output}".strip(), undone)
+        return CheckResult(passed, "" if passed else f"The check {how}. {output}".strip(), undone)
 
     async def _run(self, check: Check, trial: Trial, copy: TrialCopy, env: Mapping[str, str]) -> Finished:
         async def no_notes(scope: str) -> list[Note]:

@@ -16,7 +16,7 @@ from orchestrator.session.context_moves import require_adoptable
 from orchestrator.session.state import State
 from orchestrator.session.trials import is_unfinished
 from orchestrator.verbs.experiments import estimates
-from orchestrator.verbs.experiments.checking import Checked
+from orchestrator.verbs.experiments.checking import CheckResult
 from orchestrator.verbs.experiments.grading import Grader
 from orchestrator.verbs.experiments.lab import Lab
 from orchestrator.verbs.experiments.planning import Plan
@@ -115,7 +115,7 @@ class Forks:
         estimate = estimates.of(lab.planner.agent(key), self._recording.usage(trial.at))
         return lab.planner.plans(Plan(name, variant, 0, task, self.check, estimate), repeats, self.hidden)
 
-    def check_original(self, grader: Grader, key: str) -> Checked | None:
+    def check_original(self, grader: Grader, key: str) -> CheckResult | None:
         """Runs the check on the files that the recorded run left, if a checkpoint has them."""
         lab, recording = self._lab, self._recording
         with suppress(BadInput):

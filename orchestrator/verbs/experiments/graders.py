@@ -66,7 +66,7 @@ class Check:
 
 
 def check_for(command: str, origin: str, said: str, named: Sequence[str], editable: Sequence[str]) -> Check:
-    """`named` are graders by the user's word. One that the agent was told of in `said` stays in its sight."""
+    """`named` are the graders that the user gave. Any other is hidden too, unless `said` mentions it."""
     graders, hidden, others = list(named), list(named), []
     for word, is_run in _words(command):
         path = os.path.normpath(os.path.join(origin, word))

@@ -52,7 +52,7 @@ class Grader:
     """Why a session could not be graded. That is not recorded, so it is tried again."""
 
     def results(self, plans: Sequence[Plan], fresh: Sequence[Plan] | None = None) -> list[TrialResult]:
-        """`fresh` are those that the options to run again apply to, by default all."""
+        """`redo` and `retry_failed` apply only to the plans in `fresh`, by default to all."""
         lab, options = self.lab, self.lab.options
         candidates = (plans if fresh is None else fresh) if options.redo or options.retry_failed else ()
         again = (it.session for it in map(self._ending, candidates) if options.redo or it.status == "error")

@@ -17,7 +17,7 @@ class Experiment(Request):
     labels: dict[str, str] = {}
     check: str | None = None
     graders: list[Path] = []
-    """More files and folders of the check's."""
+    """More files and folders that belong to the check."""
     editable: list[str] = []
     """Paths or patterns that the agent may change, although they look like the check's."""
     live: list[str] = []

@@ -29,7 +29,7 @@ class Recording:
         if not self.last.setup.team or not self.last.requests.sent:
             raise BadInput(f"Session {session} has made no request of its own, so it cannot be run again.")
         self.events: dict[int, e.Event] = {}
-        """Those that no rewind has taken back."""
+        """The events that no rewind has taken back, by number."""
         self.first = 1
         """What came before this event is a bundle's, whose agent and permissions do not apply here."""
         self.points: list[int] = []

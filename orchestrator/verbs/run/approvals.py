@@ -175,9 +175,8 @@ class Answer(WaitingWrite, access="run"):
         if self.detach:
             answer()
             return status_only(archive, top, "running")
-        result = self.follow(
-            connection, top, answer, open_turn=True
-        )  # The next turn may be another caller's.
+        # It waits only for the open turn, since the next may be another caller's.
+        result = self.follow(connection, top, answer, open_turn=True)
         if self.arguments is not None and result.waiting_on:
             # A Python tool's own validators see the arguments only once its program has the call.
             for each in archive.info(result.waiting_on).approvals:

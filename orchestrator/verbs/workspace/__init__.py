@@ -1,1 +1,1 @@
-"""These verbs serve the terminal workspace: its tabs and its overview of all sessions."""
+"""These verbs serve the workspace and the console: tabs, the overview, and what waits for the user."""
