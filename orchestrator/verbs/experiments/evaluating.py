@@ -24,6 +24,7 @@ from orchestrator.verbs.experiments.recordings import Recording
 from orchestrator.verbs.experiments.reports import Evaluation, evaluation
 from orchestrator.verbs.run import inputs
 from orchestrator.verbs.run.batch_tasks import resolve_tasks
+from orchestrator.verbs.run.earlier_runs import first_setup
 from orchestrator.verbs.run.models import replaced_agent
 from orchestrator.verbs.verb import Data
 
@@ -133,7 +134,7 @@ class Evaluate(Experiment):
             )
         archive, found = lab.connection.archive, 0
         for _, info in archive.page(SessionFilter(self.from_labels))[0] if archive.open() else ():
-            if info.parent or archive.state(info.session, 1).setup.trial:
+            if info.parent or ((setup := first_setup(archive, info.session)) and setup.trial):
                 continue
             try:
                 recording = Recording(archive, info.session)
