@@ -138,6 +138,24 @@ def test_a_judge_sees_the_work_as_data(segue, tmp_path, project):
     )
 
 
+def test_a_judge_is_not_shown_a_key_that_only_the_second_agent_names(own_segue, tmp_path, project):
+    (project / "notes").write_text(f"{(key := 'teapot-5512-kettle-8841')}\n")
+
+    def answer(request):
+        if "You grade" in request.text:
+            return "VERDICT: PASS"
+        return "Done." if request.results else use("shell", cmd="cp notes copied")
+
+    with FakeModel(answer, key=None) as model:
+        shell = {"toolsets": [{"type": "shell"}]}
+        other = {"models": {"main": model_entry(model, token_key="GATEWAY")}}
+        files = *agents(tmp_path, model, "a", **shell), *agents(tmp_path, model, "b", top=other, **shell)
+        file = tasks(tmp_path, {"rubric": "Copies."})
+        own_segue.json("eval", *files, "--tasks", file, "--cwd", project, env={"GATEWAY": key})
+    judged = [it.text for it in model.requests if "You grade" in it.text]
+    assert len(judged) == 2 and all("copied" in text and key not in text for text in judged)
+
+
 def test_a_cap_pauses_it_and_a_higher_one_goes_on(segue, tmp_path):
     with FakeModel(lambda _: "7") as model:
         files = agents(tmp_path, model, "plain")

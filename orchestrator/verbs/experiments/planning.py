@@ -84,7 +84,9 @@ class Planner:
         return self.variants[key].team.agents[self.variants[key].agent]
 
     def scrub(self, text: str, directory: str) -> str:
-        return Keys(next(iter(self.variants.values())).team, self._env, folders=[directory]).scrub(text)
+        for variant in self.variants.values():  # Each agent file may name keys of its own.
+            text = Keys(variant.team, self._env, folders=[directory]).scrub(text)
+        return text
 
     def check(self, command: str | None, origin: str, said: str) -> Check | None:
         if not (command := command or self._options.check):
