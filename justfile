@@ -92,7 +92,7 @@ exam-local *args: install
     scripts/llama/prepare-exam.sh .cache/exam
     {{ run }} scripts/llama/serve-exam.sh .cache/exam python -m benchmarks.exam scripts/llama/exam.yaml --prefill --reply-tokens 6 "$@"
 
-# Run a batch on three nodes through kills, freezes and restarts (needs root and iproute2). With --postgres, on two engines
+# Run a batch on three nodes through kills, freezes and restarts (needs iproute2). With --postgres, on two engines
 chaos *args: install
     {{ run }} python -m benchmarks.chaos "$@"
 
