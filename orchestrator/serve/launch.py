@@ -43,7 +43,7 @@ class Endpoint:
             raise BadInput("--url is an address with no path, such as https://segue.example.com.")
 
     def url(self, port: int, host: str | None = None) -> str:
-        host = host or self.host
+        host = (host or self.host).strip("[]")
         return f"http{'s' * bool(self.cert)}://{f'[{host}]' if ':' in host else host}:{port}"
 
     def reachable_at(self, port: int) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator.model.errors import BadInput
+from orchestrator.serve.launch import Endpoint
 from orchestrator.serve.origins import allowed_origins, is_loopback, is_own_origin
 from orchestrator.verbs.agents.served import ListServed
 
@@ -74,3 +75,8 @@ def test_what_no_browser_would_send_is_refused_as_an_origin(given):
 def test_what_counts_as_loopback():
     assert all(map(is_loopback, ["127.0.0.9", "::1", "[::1]", "LocalHost"]))
     assert not any(map(is_loopback, ["0.0.0.0", "::", "", "localhost.pages.test", "192.0.2.1"]))
+
+
+@pytest.mark.parametrize("host", ["::1", "[::1]"])
+def test_a_link_to_an_ipv6_host_has_one_pair_of_brackets(host):
+    assert Endpoint(host, None, None, False, None).reachable_at(8766) == "http://[::1]:8766"
