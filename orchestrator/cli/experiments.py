@@ -1,14 +1,13 @@
 """The commands `eval`, `whatif` and `bisect` run trials, show their progress and print what they found."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.cli.output import note, say, say_json, table, warn
 from orchestrator.cli.ticker import Ticker
 from orchestrator.client import verbs
 from orchestrator.config.names import agent_path
@@ -49,19 +48,8 @@ Redo = Annotated[bool, typer.Option("--redo", help="Run every trial again.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the estimate.")]
 Stop = Annotated[bool, typer.Option("--stop", help="Start no more trials, and interrupt the running ones.")]
 _SHARED = (
-    *(
-        "name",
-        "check",
-        "sandbox",
-        "concurrency",
-        "max_cost",
-        "retry_failed",
-        "redo",
-        "dry_run",
-        "stop",
-        "detach",
-    ),
-    *("sessions_per_actor", "requests_per_minute", "graders", "editable", "live"),
+    *("name", "check", "sandbox", "concurrency", "max_cost", "retry_failed", "redo", "dry_run", "stop"),
+    *("detach", "sessions_per_actor", "requests_per_minute", "graders", "editable", "live"),
 )
 
 
@@ -236,18 +224,18 @@ def bisect(
     if as_json:
         say_json(found)
     elif not (dry_run or stop):
-        show_bisection(found, session)
+        _show_bisection(found, session)
     _conclude(found, stop, worse=False)
 
 
-def show_bisection(found: "verbs.bisecting.Bisected", session: str) -> None:
+def _show_bisection(found: "verbs.bisecting.Bisected", session: str) -> None:
     from orchestrator.display import experiments as words
 
     for line in words.bisection(found, session):
         say(line)
 
 
-def show_evaluation(found: "verbs.reports.Evaluation") -> None:
+def _show_evaluation(found: "verbs.reports.Evaluation") -> None:
     from orchestrator.display import experiments as words
 
     heading = words.heading(found)
@@ -291,7 +279,7 @@ def _conclude_evaluation(
     if as_json:
         say_json(found)
     elif found.trials and not verb.detach:
-        show_evaluation(found)
+        _show_evaluation(found)
     if verb.detach:
         note("The trials are running. The same command without --detach waits for them, and grades them.")
     else:
@@ -301,11 +289,8 @@ def _conclude_evaluation(
 def _conclude(found: "verbs.reports.Report", stopped: bool, worse: bool) -> None:
     from orchestrator.display import experiments as words
 
-    lines: Sequence[str] = [*words.set_apart(found.trials), found.held_up]
-    for line in filter(
-        None, [*lines, "Stopped. With --retry-failed in place of --stop, it goes on." * stopped]
-    ):
-        note(line, "yellow")
+    advice = "Stopped. With --retry-failed in place of --stop, it goes on." * stopped
+    warn(filter(None, [*words.set_apart(found.trials), found.held_up, advice]))
     graded = Counter(it.variant for it in found.trials if it.graded)
     ungraded = any(
         2 * graded[name] < count for name, count in Counter(it.variant for it in found.trials).items()

@@ -1,4 +1,4 @@
-"""This module words reviews and landings, for the commands and for chat."""
+"""This module words reviews and landings, for the commands, chat and the console."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal

@@ -9,6 +9,8 @@ from contextlib import contextmanager, nullcontext
 
 from prompt_toolkit.application import get_app_session, in_terminal
 
+from orchestrator.cli.output import emit
+
 
 class ChatOutput(io.TextIOBase):
     """Replaces standard output and error. The prompt shows the last line until that line is complete."""
@@ -28,7 +30,7 @@ class ChatOutput(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if self._direct == threading.get_ident():
-            self._put(text)
+            emit(text, self._terminal)
             return len(text)
         with self._lock:
             lines, end, self.partial_line = (self.partial_line + text).rpartition("\n")
@@ -40,7 +42,7 @@ class ChatOutput(io.TextIOBase):
     def drain(self) -> None:
         with self._lock:
             lines, self._lines = self._lines, ""
-        self._put(lines)
+        emit(lines, self._terminal)
 
     @contextmanager
     def direct(self) -> Iterator[None]:
@@ -54,10 +56,6 @@ class ChatOutput(io.TextIOBase):
 
     def fileno(self) -> int:
         return self._terminal.fileno()
-
-    def _put(self, text: str) -> None:
-        self._terminal.write(text.encode(self._terminal.encoding, "replace").decode(self._terminal.encoding))
-        self._terminal.flush()
 
     async def keep_printing(self) -> None:
         while await self._written.wait():

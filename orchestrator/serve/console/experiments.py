@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from orchestrator.display.experiments import VERDICTS
 from orchestrator.model.errors import BadInput
 from orchestrator.serve.console.sessions import find
 from orchestrator.serve.console.visit import Pages, Visit, done
@@ -72,9 +73,8 @@ async def _estimate_or_run(visit: Visit, verb: WhatIf | Bisect) -> Response:
     if planned.batch not in running or running[planned.batch].done():
         began = asyncio.Event()
         running[planned.batch] = task = asyncio.ensure_future(_run(visit, verb, began))
-        task.add_done_callback(
-            lambda it: it.cancelled() or it.exception()
-        )  # Its batch's page shows the error.
+        # The batch's page shows the error, so asyncio need not log it.
+        task.add_done_callback(lambda it: it.cancelled() or it.exception())
         await began.wait()
         if task.done():
             task.result()
@@ -88,6 +88,6 @@ async def _run(visit: Visit, verb: Verb[Report], began: asyncio.Event) -> None:
                 if isinstance(update, BatchProgress):
                     began.set()
                 elif getattr(getattr(update, "reply", None), "verdict", None) == "passes":
-                    raise BadInput("The recorded run passes this check, so there is nothing to look for.")
+                    raise BadInput(VERDICTS["passes"])
     finally:
         began.set()
