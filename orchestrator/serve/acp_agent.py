@@ -217,10 +217,8 @@ class Editor:
                 await self.cancel(session)
         if session in self._cancelled or result.outcome == "interrupted":
             return s.PromptResponse(stop_reason="cancelled")
-        stop, why = (
-            _stop_reason(result, self._stops.get(session, "")),
-            with_advice(result.reason, result.remedy),
-        )
+        stop = _stop_reason(result, self._stops.get(session, ""))
+        why = with_advice(result.reason, result.remedy)
         if stop != "end_turn":
             await self._client.session_update(session, said(f"\n\n{why}"))
         elif result.status == "failed":

@@ -38,10 +38,8 @@ def read(path: Path) -> Transcript:
             raise BadInput(f"{path} holds no messages, or its list of them is damaged.")
     warnings, title = Warnings(), None if meta.get("name") == "New Agent" else meta.get("name")
     folders = (unquote(it.decode(errors="replace").removeprefix("file://")) for it in root[_FOLDERS])
-    id, events = (
-        text(meta.get("agentId")) or digest(str(path.resolve())),
-        partial(_events, path, root, warnings),
-    )
+    id = text(meta.get("agentId")) or digest(str(path.resolve()))
+    events = partial(_events, path, root, warnings)
     transcript = new_transcript(FORMAT, id, title, next(folders, None), events, warnings)
     return delegated(transcript) if meta.get("subagentInfo") else transcript
 

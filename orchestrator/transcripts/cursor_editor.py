@@ -130,11 +130,8 @@ class _Chat:
         self.compact(bubble.get("conversationSummary"))
 
     def _reply(self, bubble: Json, name: str) -> None:
-        content, tool, tokens = (
-            self.content,
-            fields(bubble.get("toolFormerData")),
-            fields(bubble.get("tokenCount")),
-        )
+        content = self.content
+        tool, tokens = fields(bubble.get("toolFormerData")), fields(bubble.get("tokenCount"))
         content.add_thinking(fields(bubble.get("thinking")).get("text"))
         content.add_text(bubble.get("text"))
         if tool.get("name"):

@@ -82,12 +82,8 @@ async def _by_state(visit: Visit, wanted: SessionFilter) -> list[Group]:
 
 @pages.get("/search")
 async def search(visit: Visit) -> Response:
-    text, limit, found, problem = (
-        visit.query.text("q"),
-        min(visit.query.count("limit") or _HITS, 1000),
-        None,
-        "",
-    )
+    text, found, problem = visit.query.text("q"), None, ""
+    limit = min(visit.query.count("limit") or _HITS, 1000)
     try:
         found = await visit.call(Search(text=text, limit=limit)) if text else None
     except BadInput as error:

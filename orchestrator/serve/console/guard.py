@@ -44,10 +44,8 @@ class ConsoleGuard:
         writes = request.method == "POST"
         kind, _, secret = request.headers.get("authorization", "").partition(" ")
         bearer, cookie = kind.lower() == "bearer", cookie_digest(request)
-        digest, tokens = (
-            digest_of(secret.strip()) if bearer else credential(cookie),
-            await self._health.tokens(),
-        )
+        digest = digest_of(secret.strip()) if bearer else credential(cookie)
+        tokens = await self._health.tokens()
         if token := tokens.get(digest):
             request.state.token, request.state.digest = token, digest
             self._rate.spend(token.id)

@@ -43,11 +43,8 @@ async def _events(visit: Visit, verb: WatchStore) -> AsyncGenerator[bytes, None]
                         "conversation", {"sections": sections, "cursor": follower.cursor, **latest}
                     )
                 # A long reply is drawn whole each time, so it is drawn less often.
-                news, draft, next_frame = (
-                    False,
-                    latest,
-                    now + max(_FRAME_SECONDS, 5 * (time.monotonic() - now)),
-                )
+                next_frame = now + max(_FRAME_SECONDS, 5 * (time.monotonic() - now))
+                news, draft = False, latest
             if now >= next_beat:  # By its absence, the browser knows of a connection that has gone silent.
                 next_beat = now + _BEAT_SECONDS
                 yield sse.event("beat", {})
