@@ -80,7 +80,7 @@ class ExperimentMethods(ClientBase):
         rows = None if tasks is None or isinstance(tasks, str | os.PathLike | Mapping) else list(tasks)
         given = tasks if rows is None else rows
         file, lines = (Path("tasks"), ()) if given is None else task_file.given(given, graded=True)
-        named = {f"{getattr(it, '__name__', '').strip('<>') or 'scorer'}": it for it in scorers}
+        named = {getattr(it, "__name__", "").strip("<>") or "scorer": it for it in scorers}
         if len(named) < len(scorers) or named.keys() & {"check", "expected", "rubric"}:
             named = {
                 f"{getattr(it, '__name__', 'scorer').strip('<>')}-{n}": it for n, it in enumerate(scorers, 1)

@@ -58,7 +58,7 @@ def parsed_arguments(text: str) -> dict[str, Any]:
     return {"unparsed": text}
 
 
-def _attached(paths: Sequence[File]) -> tuple[Attachment, ...]:
+def read_attachments(paths: Sequence[File]) -> tuple[Attachment, ...]:
     return tuple(Attachment.read(Path(path)) for path in paths)
 
 
@@ -108,7 +108,7 @@ class RunMethods(ClientBase):
         how: dict[str, Any] = {
             "yolo": yolo,
             "sandbox": sandbox,
-            "attachments": _attached(attach),
+            "attachments": read_attachments(attach),
             "max_cost": max_cost,
             "until": until,
             "tries": tries,
@@ -157,7 +157,7 @@ class RunMethods(ClientBase):
             id=id,
             session=session,
             text=text,
-            attachments=_attached(attach),
+            attachments=read_attachments(attach),
             detach=detach,
             unless_message=unless_message,
             **later,

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 from orchestrator.client import verbs
 from orchestrator.client.agents import AgentSource, Output, team_of
 from orchestrator.client.base import ClientBase, File
+from orchestrator.client.running import read_attachments
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import age
 from orchestrator.model.labels import checked
@@ -95,7 +96,7 @@ class ScheduleMethods(ClientBase):
             sandbox=sandbox,
             until=until,
             tries=tries,
-            attachments=tuple(verbs.attachments.Attachment.read(Path(it)) for it in attach),
+            attachments=read_attachments(attach),
             title=title,
             labels=checked(labels),
         )

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 from orchestrator.model.answers import Failure, FailureKind
+from orchestrator.model.durations import duration_seconds
 
 _MAX_DELAY = 300.0
 _PATIENCE = 600.0
@@ -60,7 +61,6 @@ _DELAY = re.compile(
     r"((?:\d{1,9}(?:\.\d{1,12})? ?(?:ms|[hms])){1,3})",
     re.IGNORECASE,
 )
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def refusal(status: int, text: str, headers: Mapping[str, str]) -> Failure:
@@ -139,10 +139,8 @@ def _delay_in(text: str) -> float | None:
     """Google, OpenAI, Azure and Groq put a retry delay in the body."""
     if field := re.search(r'"retry_?after(?:_seconds)?": ?(\d{1,9}(?:\.\d+)?)', text, re.IGNORECASE):
         return float(field[1])
-    if not (found := _DELAY.search(text)):
-        return None
-    amounts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in amounts)
+    found = _DELAY.search(text)
+    return duration_seconds(found[1].lower()) if found else None
 
 
 def _window(text: str) -> int | None:

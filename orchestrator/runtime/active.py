@@ -317,7 +317,7 @@ class ActiveSession:
         ):
             return None
         register = tokens.Register()
-        for stored in (await self.journal.store.lineage(tokens.STREAM, 2**62)).get(tokens.STREAM, ()):
+        for stored in await self.journal.events_of(tokens.STREAM):
             tokens.evolve(register, tokens.EVENTS.decode(stored.type, stored.version, stored.body))
             if (live := register.live.get(token.partition("#")[0])) and live[0].id == token:
                 return None if live[0].scope == "admin" else token

@@ -44,6 +44,7 @@ from orchestrator.system.tokenizer import TOKENIZER
 
 JOB_LOOK_SECONDS = 30
 """A job's end wakes its session. This finds out that the job's process has died instead."""
+_LAST = 2**62
 _QUOTED_ON_LOAD = 1000
 """Only this many recent events are indexed on load, so that a long session opens quickly."""
 
@@ -270,8 +271,11 @@ class Journal(Stream[Command]):
         await self.commit()
         return await self.store.topic(name)
 
+    async def events_of(self, stream: str) -> Sequence[StoredEvent]:
+        return (await self.store.lineage(stream, _LAST)).get(stream, ())
+
     async def peek(self, stream: str) -> State:
         """Returns another session's current state."""
-        found = await self.store.lineage(stream, 2**62)
+        found = await self.store.lineage(stream, _LAST)
         lineage = Lineage(lambda name, at: found[name][:at])
         return lineage.fold(State(stream), found.get(stream, ()))

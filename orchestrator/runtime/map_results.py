@@ -13,7 +13,7 @@ from orchestrator.session.output import json_in
 
 async def load(journal: Journal, stream: str) -> Batch:
     batch = Batch(stream)
-    for stored in (await journal.store.lineage(stream, 2**62)).get(stream, ()):
+    for stored in await journal.events_of(stream):
         evolve(batch, e.EVENTS.decode(stored.type, stored.version, stored.body))
     return batch
 

@@ -25,11 +25,11 @@ async def end_if_over(active: ActiveSession, wait: WaitStarted, lacks_keys: Call
     if active.job_alert:
         active.job_alert.cancel()
     cause = waits.cause(state, time.time())
-    if any(it.firing or not held_back(state, it) for it in messages):
+    if messages:
+        joins = any(it.firing or not held_back(state, it) for it in messages)
         active.report(o.WaitOver("message"))
-    elif messages:  # It can only begin a turn of its own.
-        active.report(o.WaitOver("message"))
-        journal.decide(Interrupt(reason="Another caller's message ended the wait, and so the turn."))
+        if not joins:  # It can only begin a turn of its own.
+            journal.decide(Interrupt(reason="Another caller's message ended the wait, and so the turn."))
     elif state.turn and state.turn.paused:
         return False
     elif (cause or any(it.name == wait.signal for it in journal.held_signals)) and lacks_keys():

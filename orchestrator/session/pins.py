@@ -64,8 +64,7 @@ def undo_rewrite(draft: Draft) -> None:
 
 
 def _withdraw(draft: Draft, rule: Rule) -> None:
-    told = f"The user has withdrawn this instruction: {rule.text}"
-    draft.record(e.MessageAdded(message=Message(origin="notice", text=told)))
+    draft.notify(f"The user has withdrawn this instruction: {rule.text}")
 
 
 def _named(text: str, among: list[str]) -> list[str]:
