@@ -58,7 +58,7 @@ def main() -> None:
     log_to(sys.stderr)
     log.setLevel(logging.INFO)
     files = EngineFiles(Path.cwd())
-    # The block is held left: the cleanup script releases the lock and removes the directory.
+    # The block is never left: the cleanup script releases the lock and removes the directory.
     with ExitStack() as held:
         try:
             settings = load_settings(files.home)

@@ -169,9 +169,9 @@ def _disable_services(worker_command: list[str] | None) -> None:
 
     start_process = services.start_ray_process
 
-    # The dashboard's agent opens ports if aiohttp happens to be installed, and no worker has a runtime
-    # environment. Each agent costs a second of CPU. The raylet insists on some process in the place of each,
-    # and on being told which ports it chose.
+    # The dashboard's agent would open ports, and no worker has a runtime environment. Each agent costs a
+    # second of CPU. The raylet insists on some process in the place of each, and on being told which ports it
+    # chose.
     def start_without_agents(command: list[str], *arguments: Any, **options: Any) -> Any:
         flags = dict(word.partition("=")[::2] for word in command)
         if worker := flags.get("--python_worker_command"):

@@ -63,7 +63,7 @@ class ModelKeys(TypedDict, total=False):
 
 
 class AgentKeys(TypedDict, total=False):
-    """Likewise for an agent."""
+    """The other keys of an agent in an agent file. A test keeps them in step with its reader."""
 
     add_date: bool
     add_description_parameter: bool

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 class _Planning(threading.local):
-    """It is no context variable, since tools inherit those."""
+    """Is thread-local and not a context variable, because tools would inherit that."""
 
     active = False
     """While it is set, a method that would wait for a turn returns a `PlannedTurn` instead."""

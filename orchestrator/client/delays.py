@@ -33,7 +33,7 @@ class Delays:
         return lasting
 
     def end(self, key: Key) -> bool:
-        """Returns whether the session may have been told. Then the call needs its leave to begin."""
+        """Returns whether the session may have been told. If so, the call must ask before it begins."""
         with self._lock:
             self._since.pop(key, None)
             told = key in self._told

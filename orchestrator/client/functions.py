@@ -52,7 +52,7 @@ class ToolCall(Generic[Deps]):
     caller: Mapping[str, str] = field(default_factory=dict, hash=False)
     """What came with the message that this turn answers."""
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """The session's."""
+    """The session's labels."""
     token: str | None = None
     """The name of the API token that began the turn, if it came through a server. It cannot be forged."""
 

@@ -66,7 +66,7 @@ class ToolCallUpdate:
 class ToolResultUpdate:
     session: str
     id: str
-    """That of its call."""
+    """The id of its call."""
     tool: str
     text: str
     error: bool

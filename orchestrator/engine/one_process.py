@@ -90,7 +90,7 @@ class _Actor:
         return os.getpid()
 
     async def warm(self) -> None:
-        """Preloads nothing, since the calling program may never need a model SDK."""
+        """Preloads nothing, since the calling program may never call a model over HTTP."""
 
     async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
         if self in self._living:

@@ -325,7 +325,7 @@ class Pool:
             self._arrange_soon()
 
     async def _preload(self, actor: Actor) -> None:
-        # Loading blocks the actor, so a session that is about to come, and may need no SDK, goes first.
+        # Loading blocks the actor, so a session that is about to come, and may not need it, goes first.
         await asyncio.sleep(PRELOAD_AFTER_SECONDS)
         if not actor.spare:
             actor.warming = None

@@ -23,7 +23,7 @@ class Placement(NamedTuple):
     """Where the session's files are, if it uses any."""
     share: int
     task: bool
-    """These are as in `Requirements`."""
+    """`share` and `task` are as in `Requirements`."""
 
 
 def placement(reader: Reader, stream: str) -> Placement:

@@ -34,10 +34,10 @@ class Worker:
         self._gate = asyncio.Semaphore(STARTS_AT_ONCE)
 
     def warm(self) -> None:
-        """Imports the model SDKs. That blocks for seconds, so the pool asks only an idle actor."""
+        """Imports the HTTP libraries. That blocks, so the pool asks only an idle actor."""
         if not (self._running or self._starting):
             api.warm()
-            gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
+            gc.freeze()  # Otherwise every full collection walks their classes, in mid-step.
 
     async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
         env = await self._take_turn(stream, env)

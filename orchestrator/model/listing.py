@@ -101,10 +101,11 @@ class Info:
     version: str = ""
     """The version of its Python agent."""
     code: str = ""
+    """The `Code.id` of its Python agent."""
     turn: str | None = None
     binding: str = ""
     home: str = ""
-    """These are `Code.id`, and the `turn`, `id` and `program` of the open turn's `Binding`."""
+    """These three are the `turn`, `id` and `program` of the open turn's `Binding`."""
     unreported: list[str] = field(default_factory=list)
     """Its sub-agents that are still on their task."""
     awaits: list[str] = field(default_factory=list)

@@ -8,7 +8,7 @@ from orchestrator.session.state import State
 def stepping_aside(state: State, *, back: bool = False, unless: str = "") -> list[Envelope]:
     """Returns the command by which a task or its sub-agent frees its slot, or takes it `back`.
 
-    It is none if the batch's budget is named `unless`, since that holds up all the tasks.
+    The batch whose budget is named `unless` gets none, since that budget holds up all its tasks.
     """
     order = batch.SetAside(session=state.root, back=back)
     return [

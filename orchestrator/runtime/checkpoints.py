@@ -29,7 +29,7 @@ from orchestrator.tools.background_jobs import ENDED_JOBS
 
 _BEAT_SECONDS = 0.2
 _QUICK_SECONDS = 0.05
-"""A command that is over by now is spared the cost of watching its folders."""
+"""Folders are watched only for a command that runs longer than this."""
 _JOB_SWEEPS = 10
 """Jobs may run for days, so their pause between sweeps is this many times a command's."""
 _FAILURES = (SegueError, OSError)

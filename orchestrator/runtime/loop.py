@@ -87,7 +87,7 @@ class Stream(ABC, Generic[C]):
                 self._released = self._seen == seen
 
     async def process(self, name: str, command: C | None = None) -> None:
-        """Applies and settles a command of the inbox. `command` is a redacted copy to use instead."""
+        """Applies and settles a command of the inbox. `command` is a vetted copy to use instead."""
         before, token = self.seq, self._signers.get(name)
         posted = {each.id for each in self.unsaved.envelopes} if token else set()
         try:

@@ -1,4 +1,4 @@
-"""A trial's toolbox leads paths into the copy, and answers from the recording what would reach outside."""
+"""A trial's toolbox redirects paths to its copy, and answers from the recording calls that reach outside."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ def local_tools(team: Team) -> set[str]:
 
 
 def answered(history: Sequence[Entry]) -> Iterator[tuple[Call, Entry]]:
-    """Yields each call that has a result, with that."""
+    """Yields each answered call with its result."""
     calls: dict[str, Call] = {}
     for entry in history:
         if isinstance(entry.item, Reply):

@@ -52,9 +52,9 @@ class Signal(Record):
 
 
 class Held(Record):
-    """What came from outside while the session's environment was missing, which alone tells its secrets.
+    """Outside data that cannot be cleared of secrets yet, because the session's environment is missing.
 
-    It stays in the inbox, and so out of the log, until that is back.
+    It stays in the inbox, and so out of the log, until the environment is back.
     """
 
     signal: e.SignalReceived | None = None

@@ -380,14 +380,14 @@ WaitCause = Literal["time", "signal", "job", "child", "message"]
 
 
 class WaitEnded(Record):
-    """By a signal, it takes the oldest of that name."""
+    """A wait that a signal ends consumes the oldest signal of that name."""
 
     call: str
     by: WaitCause
 
 
 class SignalReceived(Record):
-    """It is kept until a wait takes it."""
+    """The session keeps a signal until a wait takes it."""
 
     name: str
     payload: str = ""

@@ -312,17 +312,17 @@ class State:
     """One that stopped for a budget or a key. Its summaries are paid for, so the next one may take them."""
     external: External | None = None
     binding: Binding = field(default_factory=Binding)
-    """That of the open turn, or else of the last one."""
+    """The binding of the open turn, or else of the last one."""
     program_away: bool = False
     """The binding's program did not take the last call that was offered to it."""
     abandoned: dict[int, Call] = field(default_factory=dict)
     """Python calls that were closed without their result, by each `ProgramCalled` event that tried them."""
     signals: list[tuple[float, e.SignalReceived]] = field(default_factory=list)
-    """Those that no wait has taken, each with its time, oldest first."""
+    """The signals that no wait has taken, each with its time, oldest first."""
     firings: list[Firing] = field(default_factory=list)
-    """Those that the open turn works for."""
+    """The firings that the open turn works for."""
     schedules: list[str] = field(default_factory=list)
-    """The names of those that the agent made."""
+    """The names of the schedules that the agent made."""
     continued: int = 0
     """The event with which it took up its source's turn."""
     replayed: int = 0
