@@ -23,8 +23,9 @@ from orchestrator.display.approvals import approval_text, unread
 from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, ToolResult
-from orchestrator.model.team import Team, Toolset
+from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
+from orchestrator.serve.acp_servers import give_variables, with_servers
 from orchestrator.serve.acp_updates import Translator, described, diff, fenced, said, whole_file
 from orchestrator.serve.threads import Replied, updates_of
 from orchestrator.system.threads import in_thread
@@ -91,7 +92,7 @@ class Editor:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> s.NewSessionResponse:
-        team = self._with_servers(mcp_servers or ())
+        team = with_servers(self._team, mcp_servers or (), self._transport)
         here = None if self._transport.remote else Path(cwd)
         start = sessions.Start(team=team, cwd=here, sandbox=self._sandbox, tab=False)
         session = (await self._do(start)).session
@@ -101,25 +102,11 @@ class Editor:
         offer.add_done_callback(self._later.discard)
         return s.NewSessionResponse(session_id=session)
 
-    def _with_servers(self, servers: Sequence[Any]) -> Team:
-        """Adds the editor's MCP servers. Their variables may be secret, so the log gets placeholders."""
-        env, added = self._transport.env, list[Toolset]()
-        for server in servers:
-            if isinstance(server, s.McpServerStdio) and not self._transport.remote and isinstance(env, dict):
-                names = {each.name: f"SEGUE_EDITOR_{len(added)}_{n}" for n, each in enumerate(server.env)}
-                env.update({names[each.name]: each.value for each in server.env})
-                hidden = {name: f"${{env.{variable}}}" for name, variable in names.items()}
-                added.append(
-                    Toolset(type="mcp", name=server.name, command=(server.command, *server.args), env=hidden)
-                )
-        top = self._team.agents[self._team.default_agent]
-        top = top.model_copy(update={"toolsets": (*top.toolsets, *added)})
-        return self._team.model_copy(update={"agents": self._team.agents | {top.name: top}})
-
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> s.LoadSessionResponse:
-        self._with_servers(mcp_servers or ())
+        if agent := await self._do(control.ReadAgent(session=session_id, default=True)):
+            give_variables(agent.toolsets, mcp_servers or (), self._transport)
         found = await self._do(ReadConversation(session=session_id))
         translator = self._open[session_id] = Translator(found.info.session, found.info.cwd)
         for line in found.lines:

@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import acp
@@ -11,6 +12,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.fake_model import FakeModel, refuse, say, spend_limit, use
 from tests.harness import COMMAND, agent_file
+from tests.tools.test_mcp import SCRIPT
 from tests.transcripts import real_agents
 
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}]
@@ -253,3 +255,43 @@ def test_an_editor_is_asked_again_with_a_message_that_came_meanwhile(segue, tmp_
     first, second = editor.asked
     assert "Keep it short" in second.content[0].content.text and second.tool_call_id == first.tool_call_id
     assert (tmp_path / "new.txt").exists()
+
+
+@pytest.mark.long
+def test_each_session_keeps_the_variables_of_its_own_mcp_servers(own_segue, tmp_path):
+    def server(name, place):
+        values = {"PLACE": place, "API_TOKEN": f"{place}-7f3a9c1e5b2d8046"}
+        env = [schema.EnvVariable(name=key, value=value) for key, value in values.items()]
+        return schema.McpServerStdio(name=name, command=sys.executable, args=[SCRIPT, "0"], env=env)
+
+    def answer(request):
+        if request.last_text == "Look":
+            return use("shop_env", name="PLACE") + use("shop_env", name="API_TOKEN")
+        return "Seen."
+
+    async def work(file, sessions):
+        command = *own_segue.command(), "acp", str(file)
+        async with acp.spawn_agent_process(Editor(), *command, env=own_segue.env) as (agent, _):
+            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            for place in ("north", "south"):
+                servers = [server("shop", place)]
+                if place in sessions:  # The editor has gained a server since.
+                    servers.insert(0, server("other", "west"))
+                    await agent.load_session(
+                        cwd=str(tmp_path), session_id=sessions[place], mcp_servers=servers
+                    )
+                else:
+                    sessions[place] = (
+                        await agent.new_session(cwd=str(tmp_path), mcp_servers=servers)
+                    ).session_id
+            for place, session in sessions.items():
+                await agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text="Look")])
+                assert model.requests[-1].results[0].text.startswith(f"{place} in ")
+        return sessions
+
+    with FakeModel(answer) as model:
+        file = agent_file(tmp_path, model)
+        sessions = asyncio.run(asyncio.wait_for(work(file, {}), 90))
+        own_segue("down")
+        asyncio.run(asyncio.wait_for(work(file, sessions), 90))
+    assert not any("7f3a9c1e5b2d8046" in request.text for request in model.requests)

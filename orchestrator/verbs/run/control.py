@@ -121,9 +121,14 @@ class Interrupt(SessionWrite, access="run"):
 class ReadAgent(SessionRequest, access="read"):
     """Returns the session's agent. An imported session may have none."""
 
+    default: bool = False
+    """The default agent of its team, even after a handoff."""
+
     def handle(self, connection: Connection) -> AgentConfig | None:
         state = connection.archive.state(connection.archive.resolve(self.session))
-        return state.agent if state.setup.team else None
+        if not (team := state.setup.team):
+            return None
+        return team.agents[team.default_agent] if self.default else state.agent
 
 
 class ListTeam(SessionRequest, access="read"):
