@@ -40,9 +40,9 @@ def decode_text(data: bytes, source: Path | str, errors: str = "strict") -> str:
         raise BadInput(f"{source} {cause}.", _REMEDY) from None
 
 
-def checked_text(data: bytes, path: Path | str) -> str:
-    if len(data) > MAX_TEXT_BYTES:
-        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
+def checked_text(data: bytes, path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
+    if len(data) > limit:
+        raise BadInput(f"{path} is larger than the limit of {limit:,} bytes.")
     text = decode_text(data, path)
     if "\0" in text:
         raise BadInput(f"{path} is not a text file.", _REMEDY)

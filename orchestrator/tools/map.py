@@ -59,7 +59,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             raise ToolError("results_file must be a file, and another one than items_file.")
         if PLACEHOLDER not in prompt:
             raise ToolError(f"The prompt must contain {PLACEHOLDER}.")
-        lines = checked_text(files.load(source, MAX_BYTES), source).replace("\r", "\n").split("\n")
+        lines = checked_text(files.load(source, MAX_BYTES), source, MAX_BYTES).split("\n")
         items = [*filter(None, map(str.strip, lines))]
         if items[:1] == ["["] or (source.suffix.lower() == ".json" and "".join(items[:1]).startswith("[")):
             raise ToolError(f"{source} is a JSON array. Write a file with one item on each line.")
