@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.config.expand import PLACEHOLDER, variable_of
 from orchestrator.config.problems import nearest, quoted
 from orchestrator.config.secrets import looks_like_key
-from orchestrator.config.services import API_TYPES
+from orchestrator.config.services import API_TYPES, CLOUD_OPTIONS
 from orchestrator.config.values import Section, Value, json_text, read_url, without_none
 from orchestrator.model.team import Api, Price
 
@@ -17,7 +17,7 @@ _OWN_KEYS = (
     *("base_url", "token_key", "cost", "compaction_model", "compaction_threshold", "max_tokens"),
     *("headers", "thinking_budget", "task_budget"),
 )
-_CLOUD_OPTIONS = ("region", "profile", "project", "location", "publisher", "api_version")
+_CLOUD_OPTIONS = tuple(key for keys in CLOUD_OPTIONS.values() for key in keys)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#%&'*+.^_`|~-]+")
 _OUR_HEADERS = ("content-length", "content-type", "transfer-encoding", "content-encoding")
 

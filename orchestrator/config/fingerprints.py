@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from orchestrator.config.expand import LITERAL, LITERAL_PREFIX, PLACEHOLDER
+from orchestrator.config.expand import LITERAL, LITERAL_PREFIX, PLACEHOLDER, variable_of
 from orchestrator.config.services import BUILT_IN, CLOUD_VARIABLES
 from orchestrator.model.fingerprint import HOLDER, SERVICE, Fingerprint
 from orchestrator.model.team import ModelConfig, Team
@@ -65,7 +65,7 @@ def _of_model(model: ModelConfig) -> Iterator[str]:
 
 def _placeholders(texts: Iterable[str]) -> Iterator[str]:
     for text in texts:
-        yield from (it["env"] or it["braced"] or it["bare"] for it in PLACEHOLDER.finditer(text))
+        yield from map(variable_of, PLACEHOLDER.finditer(text))
 
 
 def values_in(env: Env, names: Iterable[str]) -> tuple[str, ...]:

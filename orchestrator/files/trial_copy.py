@@ -187,7 +187,7 @@ class TrialCopy:
                 shared_dependencies.share(Path(home), self.cwd, there)
             self._link_surroundings()
             if files.objects:
-                trial_history.begin(self._trial, self.top, checkpoint, read)
+                trial_history.begin(self._trial, self.top, checkpoint)
 
     def _link_surroundings(self) -> None:
         """A folder inside a repository may need what is beside it. That is read where it is."""

@@ -5,7 +5,6 @@ It reads the project's objects where they are, and has none of its settings, hoo
 
 import os
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.files.listings import Checkpoint
@@ -25,10 +24,10 @@ _ENV = {
 """A new history's commit is the same each time, so that the trial's own commits still lead to it."""
 
 
-def begin(trial: Trial, top: Path, checkpoint: Checkpoint, read: Callable[[str], bytes]) -> None:
+def begin(trial: Trial, top: Path, checkpoint: Checkpoint) -> None:
     inner, git = trial.files.inner, top / ".git"
     _git(top, "init", "-q", "-b", "main", "--template=")
-    has_history = trial.history and _restore(git, checkpoint, read)
+    has_history = trial.history and _restore(git, checkpoint)
     (git / "info").mkdir(exist_ok=True)
     with (git / "info" / "exclude").open("ab") as excluded:  # What is beside the folder is only links.
         for level in [Path(inner), *Path(inner).parents][:-1]:
@@ -44,7 +43,7 @@ def begin(trial: Trial, top: Path, checkpoint: Checkpoint, read: Callable[[str],
         _git(top, "update-index", "-z", "--skip-worktree", "--stdin", given=listed(beside))
 
 
-def _restore(git: Path, checkpoint: Checkpoint, read: Callable[[str], bytes]) -> bool:
+def _restore(git: Path, checkpoint: Checkpoint) -> bool:
     notes = checkpoint.notes
     common = next(iter(notes.outside), ".git")
     if notes.outside:
@@ -64,7 +63,7 @@ def _restore(git: Path, checkpoint: Checkpoint, read: Callable[[str], bytes]) ->
     for path, name in wanted.items():
         if (entry := entries[path]).object and not entry.folder:
             (git / name).parent.mkdir(parents=True, exist_ok=True)
-            (git / name).write_bytes(read(entry.object))
+            (git / name).write_bytes(checkpoint.read(entry.object))
     return True
 
 

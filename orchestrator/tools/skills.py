@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from orchestrator.model.text import one_line
 from orchestrator.model.tools import Arguments, Kit, Output, Site
 from orchestrator.system.git_root import folders_from_git_root
 from orchestrator.tools import files
-from orchestrator.tools.surroundings import LEFT_OUT
+from orchestrator.tools.surroundings import LEFT_OUT, Loadable
 from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, string
 
 SKILL_LIMIT = 200
@@ -30,7 +30,6 @@ _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n(?:[ \t].*|(?=\n)))*)", re.MULTILI
 _INSTRUCTIONS = f"""\
 Skills: when one of these fits the task, or the user types /NAME, load it with {SKILL_TOOL} and follow it."""
 _NAME = string("The skill's name")
-Loadable = Callable[[Path, Path], bool]
 
 
 @dataclass(frozen=True)

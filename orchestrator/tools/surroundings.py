@@ -16,6 +16,8 @@ from orchestrator.system.git_root import git_root
 _CUSTOMARY = {"AGENTS.md", "CLAUDE.md"}
 """If an agent names both, it is normal for either to be missing."""
 LEFT_OUT = "it leads out of the project, or a permission rule holds it back."
+Loadable = Callable[[Path, Path], bool]
+"""Says whether a file may go into the prompt, given its path and its project's folder."""
 
 
 def prompt_files(
@@ -23,7 +25,7 @@ def prompt_files(
     cwd: Path,
     env: Mapping[str, str],
     agent_file: Path,
-    loadable: Callable[[Path, Path], bool] = lambda path, project: True,
+    loadable: Loadable = lambda path, project: True,
 ) -> tuple[tuple[PromptFile, ...], tuple[str, ...]]:
     """Finds, for each name, the nearest such file at or above `cwd`, then the one in the home directory.
 
