@@ -17,7 +17,7 @@ _NO_OBJECT = "0" * 40
 _OBJECT = re.compile(r"\b(?!0{40})[0-9a-f]{40}\b")
 _STASHES = "logs/refs/stash"
 _KEPT_PLAIN = ("-c", "index.skipHash=false")
-"""Format 2's repositories have it on, and not every program can read such an index."""
+"""Format 2's repositories have `index.skipHash` on, and not every program can read such an index."""
 
 
 def carry_index(repository: Repository, change: Change, onto: Version | None) -> Version | None:

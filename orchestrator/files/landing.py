@@ -63,10 +63,10 @@ class Destination:
 
     async def _require_free_branch(self) -> None:
         try:
-            named = await self._git("check-ref-format", "--branch", self.branch)
+            valid = await self._git("check-ref-format", "--branch", self.branch)
         except SegueError:
-            named = ""
-        if named != self.branch:
+            valid = ""
+        if valid != self.branch:
             raise BadInput(f"`{self.branch}` cannot be the name of a branch.")
         if f"branch {self._ref}" in (await self._git("worktree", "list", "--porcelain")).splitlines():
             raise BadInput(f"The branch {self.branch} is checked out.", "Name another, or land without one.")

@@ -98,9 +98,8 @@ def watching(directory: Path) -> Iterator[Watcher | None]:
     with socket.socket(socket.AF_UNIX) as slot:
         if rank := next((n for n in range(1, min(instances // 2, 64) + 1) if _claim(slot, n)), 0):
             with INotify() as inotify:
-                yield FolderWatcher(
-                    inotify, directory, watches // (10 * rank)
-                )  # The 64 shares add up to 0.47.
+                # The 64 shares add up to 0.47.
+                yield FolderWatcher(inotify, directory, watches // (10 * rank))
         else:
             yield None
 

@@ -29,7 +29,7 @@ _TICK = 50 * 10**6
 _COARSE_TICK = 2 * 10**9
 _LOOSE_OBJECTS = re.compile(r"(?:\.git|modules/.*)/objects/[0-9a-f]{2}/\Z")
 _WORTH_A_HELPER = 10_000
-"""Files."""
+"""About how many files make a second process worth starting."""
 _MANY_LOOSE = 32
 """In each of the 256 folders. Git packs them long before that, unless it is told not to."""
 

@@ -46,9 +46,8 @@ def share(top: Path, target: Path, ignored_folders: Iterable[str]) -> None:
 
 def _node(source: Path, place: Path) -> None:
     for entry in source.iterdir():
-        if (
-            entry.is_symlink()
-        ):  # A relative link to one of the project's packages now leads to the worktree's.
+        if entry.is_symlink():
+            # A relative link to one of the project's packages now leads to the worktree's.
             shutil.copy(entry, place / entry.name, follow_symlinks=False)
         elif entry.is_dir() and (entry.name.startswith("@") or entry.name == ".bin"):
             (place / entry.name).mkdir()

@@ -72,7 +72,7 @@ class Sightings:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def has_room(self, path: str, kind: Kind, size: int) -> bool:
-        """A file's earlier versions give way to its latest."""
+        """The file's own earlier versions do not count, since they can be dropped for this one."""
         share = kind, size > LARGE_BYTES
         own = [it.size for it in self.of.get(path, ()) if _share(it) == share]
         versions, room = _MOST[share]

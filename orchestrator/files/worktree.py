@@ -43,7 +43,7 @@ async def create(
     extras: Sequence[str] = (),
     work: Work | None = None,
 ) -> Path:
-    """Copy the repository of `cwd` to `target`, as it is now, and return the place of `cwd` in the copy.
+    """Copies the repository of `cwd` to `target`, as it is now, and returns the place of `cwd` in the copy.
 
     Ignored files are left out, but for those that `extras` or a `.worktreeinclude` file name, as patterns.
     A second call finds the first one's worktree, and leaves it as it is.
@@ -165,7 +165,7 @@ async def _hold(top: Path, env: Mapping[str, str], work: Work, parent: str) -> N
 
 
 async def remove(cwd: Path, env: Mapping[str, str]) -> None:
-    """Delete the worktree that holds `cwd`, if it is still there."""
+    """Deletes the worktree that holds `cwd`, if it is still there."""
     if cwd.exists():
         top = await _own_top(cwd, env)
         await git(top, env, "worktree", "remove", "--force", "--force", str(top))

@@ -62,7 +62,7 @@ def read_sharing(keys: Section, file: Path) -> Fields:
 
 
 def owner_suffix(token: str | None, labels: Mapping[str, str]) -> str:
-    """Returns the end of an owner's scopes. It is empty for no token and no labels, as it always was."""
+    """Returns the end of an owner's scopes. Stored notes rely on it being empty without an owner."""
     if token is None and not labels:
         return ""
     return "\n" + hashlib.sha256(json.dumps([token, sorted(labels.items())]).encode()).hexdigest()[:32]

@@ -11,7 +11,7 @@ from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, strin
 
 SHORTEST_INTERVAL = 60
 MAX_DAYS, MAX_FIRINGS = 30, 1000
-"""A repeating schedule ends at the first of these."""
+"""A repeating schedule ends at whichever it reaches first."""
 MAX_PROMPT = 10_000
 _PRESETS = {"minutely": "1m", "hourly": "1h", "daily": "24h", "weekly": "168h"}
 _FORMS = "in:10m, at:2030-01-31T09:00:00Z, every:1h, minutely, hourly, daily or weekly"
