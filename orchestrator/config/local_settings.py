@@ -1,5 +1,6 @@
-"""Finds and reads the configuration files that git ignores, such as `local_settings.py`."""
+"""Finds and reads the settings and key files that are kept out of git, such as `local_settings.py`."""
 
+import csv
 import html
 import json
 import os
@@ -9,8 +10,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.config.project_git import ignored
+from orchestrator.config.project_git import ignored, untracked
 from orchestrator.config.text_files import decode_text
+from orchestrator.model.credentials import private_key_lines
 from orchestrator.system.git_root import git_root
 
 MAX_BYTES = 64_000
@@ -19,14 +21,21 @@ _MOST_READ = 100
 _MOST_REPOSITORIES = 5
 
 _UNQUOTED = (".yaml", ".yml", ".ini", ".cfg", ".conf", ".cnf", ".properties")
-_DATA = (*_UNQUOTED, ".json", ".jsonc", ".toml", ".tfvars")
-_CODE = (".py", ".php", ".rb", ".js", ".cjs", ".mjs", ".ts", ".exs", ".sh")
+_DATA = (*_UNQUOTED, ".json", ".jsonc", ".toml", ".tfvars", ".sh")
+_XML = (".xml", ".config")
+_CODE = (".py", ".php", ".rb", ".js", ".cjs", ".mjs", ".ts", ".exs", *_XML)
 _SURELY = re.compile(r"(?i)secret|credential|local[_.-]?settings|settings[_./-]local")
 _LIKELY = re.compile(r"(?i)conf|setting|local(?![ei])|keys|private")
 _ONE_SECRET = re.compile(
     r"(?i)(?:\.key|(?:(?:^|/)\.?secrets?/[\w-]++|password|secret|token|api[_-]?key)(?:\.txt)?)$"
 )
 """A file that may hold nothing but a secret, as Rails' `master.key` and Docker Compose's secrets do."""
+_CREDENTIALS = re.compile(
+    r"(?i)\.(?:pem|key|p8)$|(?:^|/)(?:id_(?:rsa|dsa|ecdsa|ed25519)|[._]netrc|\.pgpass"
+    r"|(?:client_)?(?:secrets?|credentials)(?:[._-][\w.-]*)?\.(?:json|ya?ml|toml|ini|xml)"
+    r"|[^/]*(?:accesskeys|credentials)[^/]*\.csv)$"
+)
+"""Such a file counts as soon as it is untracked, even if nobody has told git to ignore it."""
 _GENERATED = re.compile(
     r"(?i)(?:^|/)(?:dist|build|out|vendor|coverage|\.next|\.nuxt|\.?\w*cache|locales?|i18n)/"
 )
@@ -40,6 +49,12 @@ _QUOTED = re.compile(
     r"|(?<![\w.-])(?P<name>[\w.-]++)[\"']?\]?(?:: ?str)?[ \t]*+(?:=>|[:=])[ \t]*+(?:\(\s*+)?)" + _STRING
 )
 _ELEMENT = re.compile(r"<([\w.-]++)>\s*+([^<>]{1,8000}+)</\1>")
+_IN_A_CONNECTION = re.compile(r"(?i)[;\"'] ?(password|pwd|accountkey|sharedaccesskey)=([^;\"'\s]++)")
+_ATTRIBUTES = re.compile(r'(?i)\b(?:key|name)="([^"]{1,200}+)"\s++value="([^"]++)"')
+_PASSWORD_IN = {
+    "netrc": re.compile(r'(?<!\S)password\s++"?([^\s"]++)'),
+    "pgpass": re.compile(r"(?m)^(?:(?:\\.|[^:\\\n])*+:){4}(.+)"),
+}
 _BARE = re.compile(r"(?m)^[ \t#;-]*+(?:export )?([\w.-]++)[ \t]*+[:=][ \t]*+([^\s\"'&*!|>{\[].*)")
 
 
@@ -48,7 +63,9 @@ def may_be_settings(path: str) -> bool:
     """Judges by the path from the project's top."""
     path = path.lower()
     named = path.endswith(_DATA) or (path.endswith(_CODE) and (_SURELY.search(path) or _LIKELY.search(path)))
-    return bool((named or _ONE_SECRET.search(path)) and not _GENERATED.search(path))
+    return bool(
+        (named or _ONE_SECRET.search(path) or _CREDENTIALS.search(path)) and not _GENERATED.search(path)
+    )
 
 
 @lru_cache(maxsize=64)
@@ -57,18 +74,20 @@ def kept_from_git(top: Path, candidates: tuple[str, ...], rules: object) -> list
 
     `candidates` are paths from `top`. `rules` changes whenever the ignore rules or the repositories do.
     """
-    ranked = sorted(candidates, key=lambda it: (not _SURELY.search(it), not _LIKELY.search(it)))[:_MOST_ASKED]
+    sure = {it for it in candidates if _SURELY.search(it) or _CREDENTIALS.search(it)}
+    ranked = sorted(candidates, key=lambda it: (it not in sure, not _LIKELY.search(it)))[:_MOST_ASKED]
     roots = {it: git_root(top / it) for it in {os.path.dirname(path) for path in ranked}}
     paths = {os.path.join(top, it): roots[os.path.dirname(it)] for it in ranked}
-    found = {os.path.join(top, it) for it in ranked if not roots[os.path.dirname(it)] and _SURELY.search(it)}
+    found = {os.path.join(top, it) for it in ranked if not roots[os.path.dirname(it)] and it in sure}
     for root in [*dict.fromkeys(filter(None, paths.values()))][:_MOST_REPOSITORIES]:
-        found.update(ignored(root, [it for it in paths if paths[it] == root]))
+        found.update(ignored(root, inside := [it for it in paths if paths[it] == root]))
+        found.update(untracked(root, [it for it in inside if _CREDENTIALS.search(it)]))
     return [Path(it) for it in paths if it in found][:_MOST_READ]
 
 
 def suffix_of(path: str) -> str:
     """Returns a suffix by which `settings_in` reads the file as it does by its whole path."""
-    return ".key" if _ONE_SECRET.search(path) else Path(path).suffix
+    return ".key" if _ONE_SECRET.search(path) else Path(path).suffix or f".{Path(path).name.lstrip('.')}"
 
 
 def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
@@ -76,7 +95,18 @@ def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
     text = re.sub(r"\r\n?", "\n", decode_text(content, "", errors="replace"))
     if _ONE_SECRET.search(name) and len(words := text.split()) == 1:
         yield f"{Path(name).stem.strip('.')}_secret", words[0]
-    for key, value in _ELEMENT.findall(text) if name.lower().endswith(".xml") else ():
+    # Line by line, since programs print a few lines of a key. A leading slash would pass for a path.
+    yield from (("private_key", line.lstrip("/")) for line in private_key_lines(text))
+    yield from _IN_A_CONNECTION.findall(text)
+    for ending, pattern in _PASSWORD_IN.items():
+        if name.lower().endswith(ending):
+            yield from (("password", it.strip()) for it in pattern.findall(text))
+    with suppress(csv.Error):
+        for row in csv.DictReader(text.split("\n")) if name.lower().endswith(".csv") else ():
+            yield from ((key, value) for key, value in row.items() if key and value)
+    for key, value in (
+        _ELEMENT.findall(text) + _ATTRIBUTES.findall(text) if name.lower().endswith(_XML) else ()
+    ):
         yield from ((key, it) for it in {value.strip(), html.unescape(value.strip())})
     for it in _QUOTED.finditer(text):
         yield (key := it["name"] or it["first"]), it["quoted"]

@@ -1,4 +1,4 @@
-"""Asks a project's git which files it ignores."""
+"""Asks a project's git which files it ignores or does not track."""
 
 import os
 import subprocess
@@ -21,9 +21,13 @@ def _ask(folder: Path, *arguments: str) -> bytes:
 
 
 def ignored(top: Path, paths: Collection[str]) -> list[str]:
-    """Returns the paths that git ignores, or all if it cannot say."""
+    return untracked(top, paths, "--ignored", "--exclude-standard")
+
+
+def untracked(top: Path, paths: Collection[str], *options: str) -> list[str]:
+    """Returns the paths that git does not track, or all if it cannot say."""
     try:
-        said = _ask(top, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *paths)
+        said = _ask(top, "ls-files", "-z", "--others", *options, "--", *paths) if paths else b""
     except _FAILURES:
         return [*paths]
     return [os.path.join(top, os.fsdecode(name)) for name in said.split(b"\0") if name]

@@ -43,6 +43,7 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:((?:[^-]++|-(?!----))++)-----END |((?:(?:\s|\\[nr])++(?:\d{1,6}+[\t→:])?+[\w+/=]{16,}+)++))"
 )
+_KEY_LINE = re.compile(r"(?<![A-Za-z0-9+/\\])[A-Za-z0-9+/]{24,}+|(?<=\\[nr])[A-Za-z0-9+/]{24,}+")
 _NAME = r"(?:(?:api|access|secret|private|auth|account)[_-]?key|secret|token|pass(?:word|wd|phrase))"
 SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
 _ASSIGNMENT = re.compile(
@@ -109,8 +110,13 @@ def redacted(text: str, *, thorough: bool = False) -> str:
 
 def _private_keys(text: str) -> Iterator[tuple[int, int]]:
     for match in _PRIVATE_KEY.finditer(text):
-        if len(match[match.lastindex or 0]) > 40:
+        # Code that reads keys has both lines too, with no key between them.
+        if len(body := match[match.lastindex or 0]) > 40 and _KEY_LINE.search(body):
             yield match.span(match.lastindex or 0)
+
+
+def private_key_lines(text: str) -> list[str]:
+    return [line for start, end in _private_keys(text) for line in _KEY_LINE.findall(text, start, end)]
 
 
 def found(text: str) -> Iterator[tuple[int, int]]:

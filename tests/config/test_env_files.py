@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import pytest
 
 from orchestrator.config.env_files import mentioned, without_secrets
 from orchestrator.config.keys import Keys
+from orchestrator.model.credentials import redacted
 
 
 @pytest.mark.parametrize(
@@ -189,6 +191,12 @@ def repository(path, files, at=1_000_000_000):
         ("secrets/db_password.txt", "\ufeffLocal-Badger-6612\r\n"),
         ("secrets/mail", "Local-Badger-6612\n"),
         (".github_token", "Local-Badger-6612\n"),
+        ("setenv.sh", "export DEPLOY_TOKEN=Local-Badger-6612\n"),
+        (".netrc", "machine api.test\r\n  login me password Local-Badger-6612\r\n"),
+        (".pgpass", "# mine\n\ndb:5432:*:app:Local-Badger-6612\n"),
+        ("dev_accessKeys.csv", "\ufeffAccess key ID,Secret access key\r\n\r\nAKIA1,Local-Badger-6612\r\n"),
+        ("secrets.xml", '<add name="db" connectionString="Server=x;Password=Local-Badger-6612;"/>'),
+        ("Web.config", '<add key="MailPassword" value="Local-Badger-6612" />'),
         ("wp-config.php", "<?php define( 'DB_PASSWORD', 'Local-Badger-6612' );"),
     ],
 )
@@ -214,6 +222,30 @@ def test_a_password_in_a_build_tool_s_personal_settings_is_known(tmp_path, name,
     keys = Keys(None, {"HOME": str(tmp_path / "home")}, folders=[str(tmp_path / "work")])
     shown = keys.scrub(f"{content} Local-Badger&6612")
     assert "Badger" not in shown and "releases" in shown
+
+
+@pytest.mark.parametrize(("name", "known"), [("secrets.json", True), ("tests/cases.json", False)])
+def test_an_untracked_file_counts_only_if_its_name_leaves_no_doubt(tmp_path, name, known):
+    folders = repository(tmp_path, {"tests/keep": ""})
+    (tmp_path / name).write_text('{"password": "Local-Badger-6612"}')
+    assert ("Badger" not in Keys(None, {}, folders=folders).scrub("Local-Badger-6612")) == known
+
+
+@pytest.mark.parametrize("name", ["dev.pem", "deploy/id_rsa", "TLS.KEY"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_every_line_of_a_private_key_is_known(tmp_path, name, newline):
+    choose = random.Random(4)
+    lines = [base64.b64encode(choose.randbytes(48)).decode() for _ in range(25)] + ["/a/b/" + "k7Qz2Xv9" * 7]
+    key = newline.join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"])
+    scrub = Keys(None, {}, folders=repository(tmp_path, {".gitignore": name, name: key})).scrub
+    for line in lines:
+        assert scrub(f"7:{line}$").replace("/", "") == "7:[secret private_key removed]$"
+
+
+def test_code_that_reads_private_keys_is_not_taken_for_one():
+    code = 'if p.startswith("-----BEGIN PRIVATE KEY-----"):\n    check_the_body_of(p.strip(), strict=True)\n'
+    code += 'return p.endswith("-----END PRIVATE KEY-----")'
+    assert redacted(code) == redacted(code, thorough=True) == code
 
 
 def test_settings_that_appear_or_become_ignored_later_are_read(tmp_path):
