@@ -224,6 +224,15 @@ def test_ignored_files_and_history_are_shown_by_diff_and_brought_back(segue, run
     assert (everything(work), git(work, "log"), git(work, "status", "-s")) == before
 
 
+@pytest.mark.parametrize("first", ["", "git checkout -qb fix; "])
+def test_a_diff_names_the_user_s_files_that_a_commit_put_into_git(segue, run, tmp_path, first):
+    work = project(tmp_path / "work", repository=True)
+    (work / ".git/info/exclude").write_text(".env\n"), (work / ".env").write_text("A=1")
+    commit = "touch made; git add -f .; git -c user.name=t -c user.email=t@localhost commit -qm Tidy"
+    session, _ = run(work, [use("shell", cmd=first + commit), "Done."])
+    assert "add files of yours to git: .env, draft.md. " in segue("diff", session).stderr
+
+
 def test_a_branch_that_has_moved_since_is_named_and_can_be_kept(segue, run, tmp_path):
     work = project(tmp_path / "work", repository=True)
     commit = "git checkout -qb fix; echo x >keep; git -c user.name=t -c user.email=t@localhost commit -qam x"

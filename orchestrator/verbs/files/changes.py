@@ -143,7 +143,7 @@ class ReadDiff(SessionRequest, access="read"):
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
         if git := list(map(visible, moves(whole))):
             gaps.append(f"In git: {named(git)}.")
-        gaps += _other_commits(directory, whole, connection.env)
+        gaps += _about_commits(directory, whole, connection.env)
         if mixed:
             gaps.append(
                 f"The agent built on someone else's edits, so the patch has those too: {named(mixed)}."
@@ -161,8 +161,8 @@ def prefix_of(repository: Repository, directory: Path) -> str:
     return f"{directory.relative_to(top)}/".removeprefix("./")
 
 
-def _other_commits(directory: Path, changes: Changes, env: Mapping[str, str]) -> Iterator[str]:
-    """Says how to read the session's commits that are not checked out, and which hooks they change."""
+def _about_commits(directory: Path, changes: Changes, env: Mapping[str, str]) -> Iterator[str]:
+    """Says what the patch does not show of the session's commits, and how to read those not checked out."""
     if not (git := git_folders.find(directory)):
         return
     config, inside = GitConfig(env), f"{os.path.relpath(git.common, directory)}/"
@@ -176,6 +176,14 @@ def _other_commits(directory: Path, changes: Changes, env: Mapping[str, str]) ->
             yield f"The commits of {name} are not checked out. `git log -p {commits}` shows them."
             if hooks := sorted({it.path for it in config.versions(git.own, config.tracked(git), [commits])}):
                 yield f"They change what your git runs: {named(hooks)}. Read them before a checkout or merge."
+        elif (branch := path.removeprefix(f"{inside}refs/heads/")) != path:
+            before = [change.old.object] if change.old else [f"--exclude={branch}", "--branches", "--remotes"]
+            log = "log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A"
+            added = config.ask(git.own, *log, change.new.object, "--not", *before, "--") or ""
+            paths = {os.path.relpath(git.top / it, directory) for it in added.split("\0") if it}
+            if swept := [it for it in paths - changes.keys() if os.path.lexists(directory / it)]:
+                swept.sort(key=lambda it: (not is_env_file(it), not may_be_settings(it), it))
+                yield f"Its commits on {name} add files of yours to git: {named(swept)}. Check before a push."
 
 
 def _is_routine(change: Change) -> bool:
