@@ -196,6 +196,9 @@ def chat(
             metavar="TEXT", help="Begin with this message. With no terminal, print the reply and exit."
         ),
     ] = None,
+    print_only: Annotated[
+        bool, typer.Option("--print", "-p", help="Print the reply to --prompt and exit, on a terminal too.")
+    ] = False,
     model: o.ModelsOption = None,
     sandbox: o.SandboxOption = None,
 ) -> None:
@@ -217,7 +220,9 @@ def chat(
     if (session is not None or latest) and (model or sandbox is not None):
         raise BadInput("--model and --no-sandbox are for a new session. An existing one keeps its settings.")
     is_new = session is None and not latest
-    if o.interactive() and (prompt is None or sys.stdout.isatty()):
+    if print_only and prompt is None:
+        raise BadInput("--print needs a prompt of two or more words, or --prompt TEXT.")
+    if not print_only and o.interactive() and (prompt is None or sys.stdout.isatty()):
         run_chat(start if is_new else find, prompt)
     elif prompt is None:
         raise BadInput("A chat needs a terminal. Use `segue send`.")

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-_CHAT_OPTIONS = ("-c", "--continue", "--model", "--sandbox", "--no-sandbox", "--prompt")
+_PRINT, _CONTINUE = {"-p", "--print"}, {"-c", "--continue"}
+_CHAT_OPTIONS = (*_PRINT, *_CONTINUE, "--model", "--sandbox", "--no-sandbox", "--prompt")
 _TAKE_A_VALUE = ("--model", "--prompt")
 _THAI = "\u0e00"
 """The scripts that put no spaces between words, such as Chinese and Japanese, begin here."""
@@ -25,7 +26,7 @@ def spelled_out(arguments: Sequence[str], on_terminal: bool) -> list[str]:
     """Turns a short form into the command that it stands for, and leaves anything else alone."""
     if not arguments:
         return ["chat"] if on_terminal else []
-    if arguments[0] in ("-p", "--print"):
+    if arguments[0] in _PRINT and not _CONTINUE.intersection(arguments):
         return ["run", *arguments[1:]]
     if not (arguments[0].partition("=")[0] in _CHAT_OPTIONS or is_prompt(arguments[0])):
         return [*arguments]
