@@ -67,7 +67,8 @@ def point_before(state: State, turns: int) -> int:
     prompts[:0] = [state.continued] * bool(state.continued)
     if not 0 < turns <= len(prompts):
         has = f"{len(prompts) or 'no'} turn{'s' * (len(prompts) != 1)}"
-        raise BadInput(f"Session {state.id} has {has} of its own to rewind.")
+        again = "To repeat its last rewind in another way, undo that first." * bool(state.files.rewinds)
+        raise BadInput(f"Session {state.id} has {has} of its own to rewind. {again}".rstrip())
     return prompts[-turns] - 1
 
 

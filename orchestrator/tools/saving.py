@@ -31,8 +31,8 @@ def open_directory(directory: Path) -> Iterator[Path]:
         require_same(opened, directory)
         yield Path(f"/proc/self/fd/{opened}") if sys.platform == "linux" else directory
     except OSError as error:
-        error.filename, error.filename2 = directory, None
-        raise
+        name = str(error.filename or directory).replace(f"/proc/self/fd/{opened}", str(directory))
+        raise OSError(error.errno, error.strerror or str(error), name) from None
     finally:
         os.close(opened)
 

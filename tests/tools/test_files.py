@@ -98,7 +98,8 @@ def test_a_search_stops_at_its_limits(tools, cwd, monkeypatch):
 
 def test_only_an_empty_directory_is_removed(tools, cwd):
     tools.text("create_directory", path="a/b")
-    assert "not empty" in tools.error("remove_directory", path="a")
+    refusal = tools.error("remove_directory", path="a")
+    assert "not empty" in refusal and "/a" in refusal and "None" not in refusal
     tools.text("remove_directory", paths=["a/b", "a"])
     assert not any(cwd.iterdir())
 

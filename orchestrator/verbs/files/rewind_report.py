@@ -81,7 +81,7 @@ def _described(
     settled = {path for path, it in changes.items() if it.new is None or base_of(path) != path}
     missed = dict(sorted({**{k: v for k, v in order.missed.items() if k not in settled}, **missed}.items()))
     first = f" To take them back too, {'undo this rewind and ' * done}"
-    advice = dict.fromkeys(FORCEABLE, f"{first}force it.") | {
+    advice = dict.fromkeys(FORCEABLE, f"{first}force it. `--keep PATH` spares one.") | {
         "in_use": f"{first}stop that program, then rewind again, with force if closing changed them. "
         "A rewind stops the background jobs of the turns that it takes back, and `segue down` stops them all."
     }
