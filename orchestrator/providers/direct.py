@@ -51,9 +51,13 @@ async def post(url: str, headers: Mapping[str, str], body: bytes, stall_seconds:
     try:
         # aiohttp's own timer starts only once the server has taken the whole request.
         async with asyncio.timeout(clients.CONNECT_SECONDS + 2 * stall_seconds):
-            response = await _sessions[loop][0].post(
+            response = await _sessions[
+                loop
+            ][
+                0
+            ].post(
                 url,
-                headers=headers,
+                headers={"connection": "keep-alive", **headers},  # As the vendors' SDKs send it.
                 data=io.BytesIO(body) if len(body) > _SENT_WHOLE_BYTES else body,
                 allow_redirects=False,
                 ssl=clients.certificates(url[:6].lower() == "https:"),
