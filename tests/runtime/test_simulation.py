@@ -310,12 +310,16 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
     story.root = root
     world.post(root, c.Pin(text=RULE))
     story.upgrade(root)
+
+    def compactions():
+        return sum(event.rewrite.kind == "compaction" for event in world.events(root, e.ContextRewritten))
+
     for _ in range(5000):
         world.settle(each_tick=story.tick)
         if story.answer_approvals() or story.resume_parked() or story.programs.tick() or world.posted:
             continue
         story.rest()
-        if story.steps > 150:
+        if story.steps > 150 and compactions() > 1:
             break
         if len(story.rests) > 1 and story.random.random() < 0.4:
             story.rewind(story.random.randrange(len(story.rests) - 1))
@@ -325,7 +329,7 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
 
     sessions = list(filter(is_session, world.writer.streams()))
     assert story.faults["crash"] and story.faults["asked"] and len(sessions) > 1
-    assert sum(event.rewrite.kind == "compaction" for event in world.events(root, e.ContextRewritten)) > 1
+    assert compactions() > 1
     assert all(zombie.cancelled() or not zombie.exception() for zombie in world.zombies)
     assert not world.model.overflows
     # A tool that is not safe to repeat never is.
