@@ -126,8 +126,15 @@ def _spilled(header: list[str], cells: list[str], written: str, separator: str) 
     if not any(f"{prompt}{separator}{gap}{cells[at]}" in written for gap in ("", " ", "  ")):
         return None  # One of the two is in quotes.
     as_in_prose = f"{prompt}{separator} " in written and f"{separator} {prompt}" not in written and at > 1
+    in_a_number = header[at] != "timeout" and re.search(
+        r"\b\d{1,3},\d{3} [a-z]", f"{prompt[-4:]}{separator}{rest[:5]}"
+    )
     checks = [cell.strip() for key, cell in zip(header[at:], cells[at:], strict=False) if key == "check"]
-    if as_in_prose or any(_OPENS_PROSE.match(it) or _PROSE.fullmatch(it[:300]) for it in checks):
+    if (
+        as_in_prose
+        or in_a_number
+        or any(_OPENS_PROSE.match(it) or _PROSE.fullmatch(it[:300]) for it in checks)
+    ):
         return (
             f"`{one_line(rest, 40)}` reads like the rest of the prompt, but is in the column `{header[at]}`. "
             "Put the prompt in double quotes."

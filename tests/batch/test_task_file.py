@@ -163,6 +163,7 @@ def test_a_column_that_may_be_a_misspelt_key_is_refused(column):
         "id, prompt, check\na, Fix it, make sure it builds",
         "id;prompt;check\na;Fix it;then test",
         "id,prompt,notes\na,Fix it, then test",
+        "id,prompt,notes\na,Refund 1,500 dollars",
     ],
 )
 def test_a_prompt_that_runs_into_the_next_column_is_refused_by_line(text):
