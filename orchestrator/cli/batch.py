@@ -192,6 +192,7 @@ def _conclude(summary: "verbs.batch_status.BatchSummary") -> int:
         note("The cap is reached. The same command with a higher --max-cost continues.", "yellow")
     elif "approval" in needs:
         note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")
+        note("To run them afresh without approvals, add --stop once, and then --retry-failed --yolo.")
     else:
         first = next(
             (f"{with_advice(row.reason, row.remedy)} " for row in summary.tasks if row.status == "waiting"),

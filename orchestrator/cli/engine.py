@@ -31,7 +31,7 @@ def up(
 
 
 def down(as_json: o.JsonFlag = False) -> None:
-    """Stop the engine. Unfinished work resumes when it next starts."""
+    """Stop the engine and any running tools. Unfinished work resumes when it next starts."""
     running = o.call(verbs.engine.StopEngine())
     found = o.call(verbs.engine.ReadEngineStatus())
     report(as_json, found, "The engine has stopped." if running else "The engine was not running.")

@@ -49,9 +49,10 @@ def ending(state: State) -> Ending | None:
             return Ending("failed", "The model could not meet the structured_output schema.")
         case "length":
             reason = "The reply was cut off at max_tokens. Raise it in the agent file, or ask for the rest."
-            return Ending(
-                "done" if state.conversation.reply.strip() and not wanted(state) else "failed", reason
-            )
+            setup = state.setup
+            unread = setup.batch and not (setup.check or setup.trial)  # Nobody is there to ask for the rest.
+            usable = state.conversation.reply.strip() and not (wanted(state) or unread)
+            return Ending("done" if usable else "failed", reason)
         case "end" | "tools":
             return Ending("done")
     if 0 < agent.max_iterations <= turn.replies:

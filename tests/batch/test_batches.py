@@ -46,6 +46,29 @@ def test_the_same_command_does_only_what_is_unfinished(segue, tmp_path):
     )
 
 
+def test_a_task_whose_reply_was_cut_off_fails_unless_its_check_passes(segue, tmp_path):
+    lines = [{"id": "plain", "prompt": "Answer."}, {"id": "checked", "prompt": "Answer.", "check": "true"}]
+    with FakeModel(lambda _: say("The first half of the ans").stopped("length")) as model:
+        found = segue.json("batch", agent_file(tmp_path, model), write_tasks(tmp_path, lines), code=1)
+    assert statuses(found) == {"plain": "failed", "checked": "done"}
+
+
+@pytest.mark.long
+def test_a_task_whose_tool_was_stopped_with_the_engine_is_named(own_segue, tmp_path):
+    def script(request):
+        hangs = request.last_text == "Hang."
+        return "Done." if request.results else use("shell", cmd="touch begun; sleep 100" if hangs else "true")
+
+    lines = [{"id": "whole", "prompt": "Work."}, {"id": "cut", "prompt": "Hang."}]
+    with FakeModel(script) as model:
+        command = "batch", agent_file(tmp_path, model, toolsets=SHELL), write_tasks(tmp_path, lines)
+        command += "--yolo", "--cwd", tmp_path, "--concurrency", "1"
+        own_segue(*command, "--detach"), eventually((tmp_path / "begun").exists), own_segue("down")
+        found = own_segue.json(*command)
+    assert ["outcome is unknown" in task["reason"] for task in found["tasks"]] == [False, True]
+    assert [it.partition(".")[0] for it in found["warnings"]] == ["Check the work of these tasks: cut"]
+
+
 def test_a_faulty_file_starts_nothing(own_segue, tmp_path):
     with FakeModel([]) as model:
         tasks = write_tasks(tmp_path, [{"id": 1, "prompt": "x"}, {"id": 2, "prompt": "x", "cwd": "nowhere"}])

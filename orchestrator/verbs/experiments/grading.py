@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from eventstore.records import StoredEvent
 from orchestrator.batch import events as e
 from orchestrator.files.repository import Repository
 from orchestrator.files.trial_copy import TrialCopy
@@ -13,9 +12,10 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message
 from orchestrator.model.text import one_line
 from orchestrator.model.trial import Later, Trial
+from orchestrator.queries.lost_calls import lost_a_call
 from orchestrator.queries.purged_tasks import PURGED, is_purged
 from orchestrator.session.ending import is_own_doing
-from orchestrator.session.events import ToolFinished, TrialCut
+from orchestrator.session.events import TrialCut
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Ending
 from orchestrator.system.home import checkpoints
@@ -109,8 +109,7 @@ class Grader:
             stops = (decode(it) for info in members if (it := reader.last_of(info.session, "trial_cut")))
             cut = next((it.reason for it in stops if isinstance(it, TrialCut)), "")
             own = is_own_doing(Ending(job.ended.outcome, job.ended.reason))
-            results = (it for info in members for it in reader.scan(info.session, ["tool_finished"]))
-            lost = not job.ended.reason.startswith("Timed out") and any(map(_was_lost, results))
+            lost = not job.ended.reason.startswith("Timed out") and lost_a_call(reader, members)
             known |= {
                 "status": "cut" if cut else "failed" if own and not lost else "error",
                 "reason": cut or job.ended.reason or "The engine stopped while one of its tools ran." * lost,
@@ -234,10 +233,3 @@ class Grader:
         low = (f"{name} gave {scores[name]:g}." for name in own if scores.get(name, 1) < PASS_MARK)
         reason = " ".join(filter(None, [ending.reason, *(it.note for it in found.values() if it), *low]))
         return ending.model_copy(update={"status": status, "reason": reason, "scores": scores})
-
-
-def _was_lost(stored: StoredEvent) -> bool:
-    """Whether a tool's process ended from outside."""
-    if b"Outcome unknown" not in stored.body or not isinstance(event := decode(stored), ToolFinished):
-        return False
-    return event.lost or (event.result.error and "session's time or process" in event.result.text[:200])

@@ -13,12 +13,16 @@ from orchestrator.model.listing import Info
 from orchestrator.model.statuses import ListedNeed, TurnOutcome
 from orchestrator.model.typed_output import NO_OUTPUT, HasOutput, Output, OutputField
 from orchestrator.queries.archive import Archive
+from orchestrator.queries.lost_calls import lost_a_call
 from orchestrator.queries.purged_tasks import PURGED, is_purged
+from orchestrator.session.rewinding import named
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run import caps
 from orchestrator.verbs.run.follow import current_result
 from orchestrator.verbs.verb import Update
+
+LOST_A_CALL = "A tool was stopped while it ran, and the agent was told that its outcome is unknown."
 
 
 class BatchProgress(Update):
@@ -179,6 +183,8 @@ def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskS
         )
     if job.ended:
         row = TaskStatus(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
+        if stage == "done" and not row.reason and _lost_a_call(archive, session):
+            row = replace(row, reason=LOST_A_CALL)
         result = current_result(archive, session)
         if result:
             row = replace(
@@ -189,3 +195,15 @@ def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskS
         reason, remedy = explain(blocked)
         return TaskStatus(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)
     return TaskStatus(name, session, stage, cost, "", tries)
+
+
+def _lost_a_call(archive: Archive, session: str) -> bool:
+    # Only a session that has had a second process can have lost one, which spares most from being read.
+    heads = ((info, archive.reader.head(info.session)) for info in family(archive, session))
+    return lost_a_call(archive.reader, (info for info, head in heads if head and head.epoch > 1))
+
+
+def doubts(summary: BatchSummary) -> list[str]:
+    """Warns of finished tasks that a person should look at."""
+    ids = [row.id for row in summary.tasks if row.reason == LOST_A_CALL]
+    return [f"Check the work of these tasks: {named(ids)}. {LOST_A_CALL}"] if ids else []

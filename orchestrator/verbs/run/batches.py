@@ -32,6 +32,7 @@ from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, inputs, sessions
 from orchestrator.verbs.run.batch_status import (
     BatchSummary,
+    doubts,
     load,
     running_sessions,
     summarize,
@@ -157,7 +158,11 @@ class RunBatch(Write, access="run"):
             ended = batch.jobs[name].ended if name in batch.jobs else None
             if ended and ended.patch and unpurged(archive, [ended.session]):
                 connection.tell(TaskPatch(task=name, patch=archive.reader.blob(ended.patch)))
-        return summarize(archive, batch, ids, warnings)
+        summary = summarize(archive, batch, ids, warnings)
+        for warning in doubts(summary):
+            warnings.append(warning)
+            connection.tell(Notice(text=warning))
+        return summary
 
     def setup(self, connection: Connection, batch: Batch) -> Setup:
         """Checks the options, and returns what the tasks' sessions share."""
