@@ -156,3 +156,22 @@ def test_a_preview_counts_the_chunks_that_the_compaction_takes():
 def test_a_summariser_with_no_room_is_named():
     with pytest.raises(CannotShrink, match="summariser's window of 300"):
         long_session(10, summariser_window=300).summarise()
+
+
+def test_a_small_context_is_left_alone_rather_than_lose_its_task():
+    outcomes = set()
+    for size in range(100, 1500, 50):
+        session = Session(by_request=True, mid_turn=True)
+        (
+            session.say("Do the task."),
+            session.round(prose(150)),
+            session.say("Go on."),
+            session.round(prose(size)),
+        )
+        try:
+            session.summarise(lambda _: prose(70, "summary"))
+        except CannotShrink:
+            outcomes.add("left alone")
+        else:
+            outcomes.add("compacted" if "Do the task." in session.text else "lost")
+    assert outcomes == {"left alone", "compacted"}

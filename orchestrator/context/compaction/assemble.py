@@ -103,7 +103,9 @@ def _with_briefing(
     no_smaller = not limits.short and sizes.total(result.view, context.tokenizer) >= sizes.total(
         context.view, context.tokenizer
     )
-    if no_smaller or (sources.summary and not brief.summary):
+    # In a small context, the need to shrink can leave no room for the task. That is not worth the gain.
+    roomy = context.by_request and not limits.budgeted and limits.maximum >= 0.95 * limits.current
+    if no_smaller or (sources.summary and (not brief.summary or (roomy and brief.lacks_task))):
         raise CannotShrink(_NO_GAIN)
 
     whole = [entry.item for at, entry in kept.entries.items() if entry is view[at]]

@@ -74,6 +74,7 @@ class Briefing:
     summary: str
     kept: dict[str, int]
     rules_left_out: tuple[str, ...]
+    lacks_task: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +184,7 @@ def write(material: Material, tokens: int) -> Briefing:
         "names": names,
     }
     text = "\n\n".join(filter(None, [opening, *writer.parts(_ORDER), ending]))
-    return Briefing(text, summary, kept, left_out)
+    return Briefing(text, summary, kept, left_out, dialogue.lacks_task)
 
 
 def _summary(writer: SectionWriter, sources: Sources, tokens: int) -> str:

@@ -210,6 +210,10 @@ class Dialogue:
             parts += [f'<said by="{by}">', *lines, "</said>"] if by else lines
         return "\n".join(parts)
 
+    @property
+    def lacks_task(self) -> bool:
+        return any(not quote.shown for quote in self._task)
+
     def counts(self) -> dict[str, int]:
         whole = (quote.entry for quote in self._by_ref.values() if quote.shown == quote.text)
         return {
