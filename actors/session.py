@@ -27,7 +27,9 @@ class SessionActor:
         # Ray blocks these, and every tool would inherit that from this thread.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
         gc.freeze()
-        gc.set_threshold(20_000)  # By default, a crowd spends a fifth of its CPU on collecting.
+        # By default, a crowd spends a fifth of its CPU on young objects. Only a full collection frees a
+        # session that has ended, so those must not become as rare.
+        gc.set_threshold(20_000, 2, 3)
         return os.getpid()
 
     async def warm(self) -> None:
