@@ -121,7 +121,7 @@ class Interrupt(SessionWrite, access="run"):
 class ReadAgent(SessionRequest, access="read"):
     """Returns the session's agent. An imported session may have none."""
 
-    default: bool = False
+    default: Allowed[bool] = False
     """The default agent of its team, even after a handoff."""
 
     def handle(self, connection: Connection) -> AgentConfig | None:
