@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import dropwhile
 from pathlib import Path
 
 from orchestrator.config.project_git import ignored, untracked
@@ -101,9 +102,7 @@ def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
     for ending, pattern in _PASSWORD_IN.items():
         if name.lower().endswith(ending):
             yield from (("password", it.strip()) for it in pattern.findall(text))
-    with suppress(csv.Error):
-        for row in csv.DictReader(text.split("\n")) if name.lower().endswith(".csv") else ():
-            yield from ((key, value) for key, value in row.items() if key and value)
+    yield from _cells(text) if name.lower().endswith(".csv") else ()
     for key, value in (
         _ELEMENT.findall(text) + _ATTRIBUTES.findall(text) if name.lower().endswith(_XML) else ()
     ):
@@ -114,3 +113,12 @@ def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
             yield key, json.loads(f'"{it["quoted"]}"')
     for key, value in _BARE.findall(text) if name.lower().endswith((*_UNQUOTED, ".sh")) else ():
         yield key, re.split(r"\s#", value)[0].strip()
+
+
+def _cells(text: str) -> Iterator[tuple[str, str]]:
+    """Yields each cell of a table with its column's name. Title rows may stand above the header."""
+    lines = [*dropwhile(lambda line: not re.search(r"(?i)password|secret|token", line), text.split("\n"))]
+    if separator := re.search("[,;\t]", "".join(lines[:1])):
+        with suppress(csv.Error):
+            for row in csv.DictReader(lines, delimiter=separator[0], skipinitialspace=True):
+                yield from ((key, value) for key, value in row.items() if key and value)

@@ -195,6 +195,7 @@ def repository(path, files, at=1_000_000_000):
         (".netrc", "machine api.test\r\n  login me password Local-Badger-6612\r\n"),
         (".pgpass", "# mine\n\ndb:5432:*:app:Local-Badger-6612\n"),
         ("dev_accessKeys.csv", "\ufeffAccess key ID,Secret access key\r\n\r\nAKIA1,Local-Badger-6612\r\n"),
+        ("credentials.csv", "sep=;\nUser name; Password\nann; Local-Badger-6612\n"),
         ("secrets.xml", '<add name="db" connectionString="Server=x;Password=Local-Badger-6612;"/>'),
         ("Web.config", '<add key="MailPassword" value="Local-Badger-6612" />'),
         ("wp-config.php", "<?php define( 'DB_PASSWORD', 'Local-Badger-6612' );"),
