@@ -14,7 +14,10 @@ _LEAST_RANDOM = 8
 _LONGEST = 4096
 
 _RUN = re.compile(rf"\S{{{_PIECE},}}")
-_WORDS = re.compile(r"(?<![A-Za-z\d])(?:[A-Z]?[a-z]{3,12}+|[A-Z]{3,12}+){1,5}+(?![A-Za-z\d])|[-_./:@\s]")
+_WORDS = re.compile(
+    r"(?<![A-Za-z\d])(?:(?:[A-Z]?[a-z]{3,12}+|[A-Z]{3,12}+){1,5}+|\d{1,3}+(?:\.\d{1,3}+){3}(?::\d{1,5}+)?)"
+    r"(?![A-Za-z\d])|[-_./:@\s]"
+)
 _CHANGE = re.compile(r"(?=[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z](?![a-z]{3}))")
 
 
@@ -24,7 +27,7 @@ def is_random(value: str) -> bool:
 
 
 def _pieces_of(secret: str) -> Iterator[str]:
-    """Leaves out what others share, such as `django-insecure-`, a host's name or `0123456789ab`."""
+    """Leaves out what others share, such as `django-insecure-`, a host's name or address, or `0123456789ab`."""
     blanked = _WORDS.sub(lambda it: " " * len(it[0]), secret)
     in_order = [0 <= ord(b) - ord(a) <= 1 for a, b in pairwise(secret)]
     for at in range(len(secret) - _PIECE + 1):

@@ -296,6 +296,12 @@ def test_the_words_around_the_random_part_of_a_secret_stay():
     assert scrub("'django-insec...nd6_fj1*ue-gs'") == "'django-insec...[secret SECRET_KEY removed]'"
 
 
+def test_the_address_in_the_database_s_url_is_no_piece_of_a_secret():
+    url = "postgresql://app:k7Qz2Xv9Lm4Rt8Wb@127.0.0.1:40987/segue"
+    scrub = Keys(None, {"SEGUE_DATABASE_URL": url}).scrub
+    assert scrub("It serves 127.0.0.1:40161.") == "It serves 127.0.0.1:40161." and "k7Qz" not in scrub(url)
+
+
 def test_a_setting_that_describes_a_secret_is_none():
     env = {"API_KEY_HEADER": "Authorization", "TOKEN_FIELD": "X-Api-Key", "AUTH_HEADER": "Bearer k3y9x1"}
     assert (
