@@ -27,7 +27,7 @@ def is_random(value: str) -> bool:
 
 
 def _pieces_of(secret: str) -> Iterator[str]:
-    """Leaves out what others share, such as `django-insecure-`, a host's name or address, or `0123456789ab`."""
+    """Leaves out what others share, such as `django-insecure-`, a host or `0123456789ab`."""
     blanked = _WORDS.sub(lambda it: " " * len(it[0]), secret)
     in_order = [0 <= ord(b) - ord(a) <= 1 for a, b in pairwise(secret)]
     for at in range(len(secret) - _PIECE + 1):
