@@ -33,7 +33,10 @@ def _run(
             ran = segue.batch(jobs, at_once=at_once, meter=meter)
     else:
         ran, _ = bench.peer(name, jobs, at_once, meter=meter)
-    return _span(bench, jobs), ran
+    try:
+        return _span(bench, jobs), ran
+    except Failed as error:
+        raise Failed(f"{name}: {error}") from None
 
 
 def instant(bench: Bench) -> list[Row]:
