@@ -7,7 +7,7 @@ from statistics import mean
 
 import psutil
 
-from benchmarks.contenders import FLOOR, LANGGRAPH, LOOPS, PEERS, RESTATE, Bench, Ran
+from benchmarks.contenders import FLOOR, LANGGRAPH, LOOPS, OPENHANDS, PEERS, RESTATE, Bench, Ran
 from benchmarks.meters import MB, MEMORY, Meter, memory
 from benchmarks.model import Failed, Job, write_files
 from benchmarks.rows import SEGUE, Row, Target
@@ -52,7 +52,7 @@ def crowd(bench: Bench) -> list[Row]:
     write_files(bench.directory, ROUNDS)
     runs = bench.in_turn(
         lambda name: _run(bench, name, count, count, _CALL_SECONDS, MEMORY),
-        (*LOOPS, *PEERS, FLOOR),
+        (*LOOPS, *(it for it in PEERS if it != OPENHANDS), FLOOR),  # In a crowd it may drop a result.
         lambda run: run[0],
     )
     spans = {name: seconds for name, (seconds, _) in runs.items()}
