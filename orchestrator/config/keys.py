@@ -190,6 +190,12 @@ class Keys:
         patterns += [
             (it, _beside_its_name(name, it), secret_mark(name)) for name, it in sorted(self._in_context)
         ]
+        # A shell that sources `NAME=two words` runs the second word, and says that it is not found.
+        patterns += [
+            (words[1], re.compile(rf"()(?<!\S){re.escape(words[1])}(?=: (?:command )?not found)"), mark)
+            for value, mark in self._marks.items()
+            if len(words := value.split()) > 1
+        ]
         encoded = {form: self._marks[value] for value in values for form in encodings(value)}
         return _Rules(values, patterns, encoded, Pieces(self._marks))
 

@@ -302,6 +302,14 @@ def test_the_address_in_the_database_s_url_is_no_piece_of_a_secret():
     assert scrub("It serves 127.0.0.1:40161.") == "It serves 127.0.0.1:40161." and "k7Qz" not in scrub(url)
 
 
+def test_a_word_of_a_password_that_a_shell_took_for_a_command_is_redacted(tmp_path):
+    (tmp_path / ".env").write_text("SMTP_PASSWORD=abcd efgh ijkl mnop\n")
+    scrub = Keys(None, {}, folders=[str(tmp_path)]).scrub
+    for shell in ("sh", "bash"):
+        said = subprocess.run([shell, "-c", ". ./.env"], cwd=tmp_path, capture_output=True, text=True).stderr
+        assert "efgh" in said and "efgh" not in scrub(said) and "not found" in scrub(said)
+
+
 def test_a_setting_that_describes_a_secret_is_none():
     env = {"API_KEY_HEADER": "Authorization", "TOKEN_FIELD": "X-Api-Key", "AUTH_HEADER": "Bearer k3y9x1"}
     assert (
