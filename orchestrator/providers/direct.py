@@ -16,6 +16,7 @@ import httpx2
 
 from orchestrator.providers import clients
 
+_AS_THE_SDKS = {"connection": "keep-alive"}
 _HEADER_BYTES = 100_000
 _SENT_WHOLE_BYTES = 2**20
 
@@ -48,16 +49,13 @@ async def post(url: str, headers: Mapping[str, str], body: bytes, stall_seconds:
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
         _sessions[loop] = await anext(holder := _hold_session(loop)), holder
+    session, _ = _sessions[loop]
     try:
         # aiohttp's own timer starts only once the server has taken the whole request.
         async with asyncio.timeout(clients.CONNECT_SECONDS + 2 * stall_seconds):
-            response = await _sessions[
-                loop
-            ][
-                0
-            ].post(
+            response = await session.post(
                 url,
-                headers={"connection": "keep-alive", **headers},  # As the vendors' SDKs send it.
+                headers=_AS_THE_SDKS | dict(headers),
                 data=io.BytesIO(body) if len(body) > _SENT_WHOLE_BYTES else body,
                 allow_redirects=False,
                 ssl=clients.certificates(url[:6].lower() == "https:"),

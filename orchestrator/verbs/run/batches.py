@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -159,10 +160,9 @@ class RunBatch(Write, access="run"):
             if ended and ended.patch and unpurged(archive, [ended.session]):
                 connection.tell(TaskPatch(task=name, patch=archive.reader.blob(ended.patch)))
         summary = summarize(archive, batch, ids, warnings)
-        for warning in doubts(summary):
-            warnings.append(warning)
+        for warning in (later := doubts(summary)):
             connection.tell(Notice(text=warning))
-        return summary
+        return replace(summary, warnings=[*warnings, *later])
 
     def setup(self, connection: Connection, batch: Batch) -> Setup:
         """Checks the options, and returns what the tasks' sessions share."""
