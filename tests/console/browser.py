@@ -63,6 +63,14 @@ def press(page, name, within=None):
 
 def follow(page, name, within=None):
     (within or page).get_by_role("link", name=name, exact=True).first.click()
+    page.wait_for_load_state()
+
+
+def fill(page, label, text):
+    """Waits for the page's script too, as a person must: the page is not drawn before it has run."""
+    (box := page.get_by_label(label)).wait_for()
+    page.wait_for_load_state()
+    box.fill(text)
 
 
 def command(page, typed):

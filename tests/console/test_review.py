@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from orchestrator.queries.archive import Archive
-from tests.console.browser import follow, inspect, press
+from tests.console.browser import fill, follow, inspect, press
 from tests.fake_model import FakeModel, error
 from tests.harness import agent_file
 
@@ -48,14 +48,14 @@ def test_from_a_bisection_to_the_request_and_a_what_if_that_outlasts_the_page(de
     expect(inspector.get_by_role("heading", name="Trim", exact=True)).to_be_visible()
     follow(page, "What if")
     page.get_by_label("Keep what this removed").check()
-    page.get_by_label("Check").fill("grep -q 6543 staging.env")
-    page.get_by_label("Trials on each side").fill("2")
+    fill(page, "Check", "grep -q 6543 staging.env")
+    fill(page, "Trials on each side", "2")
     page.get_by_text("If this machine has no sandbox").click()
     page.get_by_label("Run without one").check()
     press(page, "Estimate the cost")
     expect(page.locator("#estimate")).to_contain_text("Trials to run, 4 of 4")
     inspect(page, "estimate")
-    page.get_by_label("Trials on each side").fill("3")
+    fill(page, "Trials on each side", "3")
     press(page, "Run the trials")
     expect(page.locator("#estimate")).to_contain_text("Trials to run, 6 of 6")
     press(page, "Run the trials")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.console.browser import PHONE, command, follow, inspect, press
+from tests.console.browser import PHONE, command, fill, follow, inspect, press
 from tests.fake_model import FakeModel, error, say, think, use
 from tests.harness import agent_file, eventually
 from tests.schedule.test_notifications import phone as phone
@@ -23,7 +23,7 @@ def echo(request):
 
 
 def write(page, text):
-    page.get_by_label("Message").fill(text)
+    fill(page, "Message", text)
     page.get_by_label("Message").press("Enter")
     expect(page.get_by_label("Message")).to_have_value("")
 
@@ -48,7 +48,7 @@ def test_a_session_from_its_start_to_a_rewind(console, tmp_path):
         expect(page.get_by_text("No sessions yet")).to_be_visible()
         inspect(page, "fleet-new")
         follow(page, "Start a session")
-        page.get_by_label("Task").fill("Mend add")
+        fill(page, "Task", "Mend add")
         page.get_by_label("Attach").set_input_files(
             [
                 {"name": "failure.log", "mimeType": "text/plain", "buffer": b"expected 5"},
@@ -130,11 +130,11 @@ def test_a_phone_is_signed_in_notified_and_answers_with_its_thumb_until_it_is_re
         assert box["height"] >= 44 and box["width"] > 150 and box["y"] > 0.8 * PHONE["height"]
         button.tap()
         follow(page, "See what else waits (1)")
-        page.get_by_label("Your answer").fill("Green")
+        fill(page, "Your answer", "Green")
         page.reload()
         page.get_by_role("button", name="Answer").tap()
         page.get_by_text("give a reason to deny").tap()
-        page.get_by_label("The agent is told this").fill("Keep it.")
+        fill(page, "The agent is told this", "Keep it.")
         page.get_by_role("button", name="Deny").tap()
         expect(page.locator("#group-Finished")).to_contain_text("Go")
     told = model.requests[-1].body
@@ -178,7 +178,7 @@ def test_a_lost_connection_says_so_and_resumes_with_no_gap_or_repeat(console, tm
         expect(page.locator("#conversation")).to_contain_text("Step 2.")
         console.stop()
         expect(page.get_by_text("The connection is lost")).to_be_visible()
-        page.get_by_label("Message").fill("Half a thought")
+        fill(page, "Message", "Half a thought")
         press(page, "Send")
         expect(page.get_by_role("alert")).to_contain_text("did not answer")
         inspect(page, "connection-lost")
@@ -228,10 +228,11 @@ def test_sub_agents_pins_moves_exports_and_tabs_by_keyboard(console, tmp_path):
         console.start(file := agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": {}}))
         other = console.segue.json("run", file, "Another topic", "--label", "team=web")["session"]
         session, page = console.segue.json("run", file, "Plan it")["session"], console.signed_in()
-        page.get_by_label("Labels").fill("team=web")
-        page.get_by_label("Agent").fill("agent")
+        fill(page, "Labels", "team=web")
+        fill(page, "Agent", "agent")
         page.keyboard.press("Enter")
         expect(page.locator(".rows .what > a:first-child")).to_have_text(["Another topic"])
+        page.wait_for_load_state()
         page.keyboard.press("Control+k")
         page.keyboard.type("plan")
         expect(page.get_by_role("option").filter(has_text="Plan it")).to_be_visible()
@@ -239,7 +240,7 @@ def test_sub_agents_pins_moves_exports_and_tabs_by_keyboard(console, tmp_path):
         assert session_of(page) == session
 
         command(page, "spawn")
-        page.get_by_label("Task").fill("Count the files")
+        fill(page, "Task", "Count the files")
         page.keyboard.press("Control+Enter")
         expect(page.locator(".tree .gauge")).to_have_count(2)
         follow(page, "Tell helper-1")
@@ -256,9 +257,9 @@ def test_sub_agents_pins_moves_exports_and_tabs_by_keyboard(console, tmp_path):
         assert "context_rewritten" in console.segue.events(child)
 
         page.goto(f"/sessions/{session}")
-        page.get_by_label("Message").fill("/pin")
+        fill(page, "Message", "/pin")
         page.keyboard.press("Enter")
-        page.get_by_label("A rule or a fact").fill("Use British spelling.")
+        fill(page, "A rule or a fact", "Use British spelling.")
         press(page, "Pin")
         expect(page.locator("#pins")).to_contain_text("Use British spelling.")
         command(page, "fork")
@@ -268,6 +269,8 @@ def test_sub_agents_pins_moves_exports_and_tabs_by_keyboard(console, tmp_path):
         for move in ("Merge", "Transfer"):
             page.goto(f"/sessions/{fork}")
             command(page, move)
+            page.locator("select").wait_for()
+            page.wait_for_load_state()
             page.locator("select").select_option(other)
             expect(page.locator("#preview")).to_contain_text("tokens go across")
             press(page, move)
@@ -304,7 +307,7 @@ def test_a_session_that_reached_its_budget_goes_on_from_the_fleet(console, tmp_p
         page = console.signed_in()
         follow(page, "Raise the budget")
         inspect(page, "budget")
-        page.get_by_label("Cost limit").fill("2")
+        fill(page, "Cost limit", "2")
         press(page, "Change it, and go on")
         expect(page.locator("#conversation")).to_contain_text("You said: Go")
 
@@ -328,7 +331,7 @@ def test_a_cost_has_its_sub_agents_and_enter_answers_and_a_failure_is_tried_agai
         page.goto(f"/sessions/{session}")
         expect(page.locator("#session-title")).to_contain_text(f"{whole} with its sub-agents")
         expect(page.locator("#conversation .prompt")).to_contain_text("Mend __init__.py")
-        page.get_by_label("Your answer").fill("Green")
+        fill(page, "Your answer", "Green")
         expect(page.get_by_role("button", name="Answer")).to_be_enabled()
         page.keyboard.press("Enter")
         press(page, "Tell it to try again")
@@ -345,7 +348,7 @@ def test_attachments_add_up_and_a_refused_one_can_be_removed(console, tmp_path):
         follow(page, "Hello")
         for name, data in (("one.csv", b"first"), ("paper.pdf", b"%PDF-1.7\n\xff"), ("two.csv", b"second")):
             page.get_by_label("Attach").set_input_files({"name": name, "mimeType": "", "buffer": data})
-        page.get_by_label("Message").fill("Read these")
+        fill(page, "Message", "Read these")
         inspect(page, "session-attachments")
         press(page, "Send")
         expect(page.get_by_role("alert").first).to_contain_text("paper.pdf cannot be attached")
