@@ -111,10 +111,31 @@ def _under_header(rows: Iterable[tuple[int, list[str], str]], separator: str = "
     for number, cells, written in filled:
         if any(cell.strip() for n, cell in enumerate(cells) if n >= len(header) or not header[n]):
             yield number, "there are more values than named columns. Quote text that holds the separator."
-        elif written and (doubt := _spilled(header, cells, written, separator)):
+        elif written and (
+            doubt := _swallowed(header, written, separator) or _spilled(header, cells, written, separator)
+        ):
             yield number, doubt
         else:
             yield number, [(key, cell) for key, cell in zip(header, cells, strict=False) if key]
+
+
+def _swallowed(header: list[str], written: str, separator: str) -> str | None:
+    """Detects a stray quote that a later one closes, which would make one task of the rows between them."""
+    first, *further = (line for line in written.splitlines() if line.strip(f"{separator} "))
+    gap = " " * (f'{separator} "' in first)
+
+    def is_a_row(line: str) -> bool:
+        row = dict(zip(header, line.split(separator + gap), strict=False))
+        return bool(
+            re.fullmatch(r"\w[\w./-]*", row.get("id", "")) and re.match(r"\S+ \S", row.get("prompt", ""))
+        )
+
+    if further and all(map(is_a_row, further)):
+        return (
+            f"a quote runs on from here over `{one_line(further[0], 40)}`, which reads like another task. "
+            "Close the quote. If it is all one prompt, start that line with a space."
+        )
+    return None
 
 
 def _spilled(header: list[str], cells: list[str], written: str, separator: str) -> str | None:

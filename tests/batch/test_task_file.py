@@ -65,6 +65,9 @@ def test_a_faulty_line_is_named_with_its_cause(line, cause):
         ("id prompt\na One.\n", "line 1: the header must name"),
         ('id,prompt\na,"One\nmore."\nb,Two, three.\n', "line 4: .*more values"),
         ('id,prompt\na,"One.\nb,Two.\n', "line 2: .*Close each quote"),
+        ('id,prompt\na,"Do one.\nb,Do two.\n\nc,Cut it to 5"\n', "line 2: .*`b,Do two.`.*another task"),
+        ('prompt;id\n"Do one;a\nCut it to 5";b\n', "line 2: .*another task"),
+        ('id, prompt\r\na, "Do one.\r\nb, Do two."\r\n', "line 2: .*another task"),
         ("id,prompt\n", "no tasks"),
         ("id,prompt\na,café\n".encode("cp1252"), "not valid UTF-8 .byte 0xE9 in line 2"),
     ],
@@ -72,6 +75,14 @@ def test_a_faulty_line_is_named_with_its_cause(line, cause):
 def test_a_faulty_table_is_named_with_its_cause(text, message):
     with pytest.raises(BadInput, match=message):
         parse("t.csv", text)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["Sort:\nname,city\nbob,New York", "Fix it.\nHowever, keep the tests.", "Do one.\n b,Do two."],
+)
+def test_a_prompt_of_several_lines_is_one_task(prompt):
+    assert [line.task.prompt for line in parse("t.csv", f'id,prompt\na,"{prompt}"\n')] == [prompt]
 
 
 def test_files_past_the_limits_are_refused(monkeypatch):
