@@ -168,7 +168,7 @@ def _print(summary: "verbs.batch_status.BatchSummary", brief: bool) -> None:
                 row.session or "-",
                 status_cell(row.status),
                 usd(row.cost_usd),
-                one_line(with_advice(row.reason, row.remedy), 200),
+                one_line(with_advice(one_line(row.reason, 160), row.remedy).replace("\n", " · "), 300),
             ]
             for row in summary.tasks
         ]

@@ -19,6 +19,7 @@ from orchestrator.cli.output import (
 )
 from orchestrator.client import verbs
 from orchestrator.display import json_output
+from orchestrator.display.batches import tally
 from orchestrator.model.filters import SessionFilter, age, status_named
 from orchestrator.model.labels import parsed
 from orchestrator.model.listing import Info
@@ -42,18 +43,17 @@ def _row(depth: int, info: Info) -> list[Cell]:
     ]
 
 
-def _batch_row(newest: Info, tally: "verbs.listing.BatchTotals") -> list[Cell]:
-    status = next((each for each in ("waiting", "running", "failed") if each in tally.statuses), "idle")
-    counts = ", ".join(
-        f"{n:,} {'done' if name == 'idle' else name}" for name, n in sorted(tally.statuses.items())
+def _batch_row(newest: Info, totals: "verbs.listing.BatchTotals") -> list[Cell]:
+    status = next((each for each in ("waiting", "running", "failed") if each in totals.statuses), "idle")
+    title = (
+        f"{'└ [map]' if newest.parent else '[batch]'} {one_line(totals.name, 40)}: {tally(totals.statuses)}"
     )
-    title = f"{'└ [map]' if newest.parent else '[batch]'} {one_line(tally.name, 40)}: {counts}"
     return [
         (newest.batch or "")[-12:],
         status_cell(status),
         one_line(newest.agent, 16),
         "-",
-        usd(tally.cost),
+        usd(totals.cost),
         title,
     ]
 

@@ -23,6 +23,20 @@ def test_a_batch_is_one_row_until_it_is_expanded_and_its_checks_are_shown_first(
     assert found == [25, 25, 25, 0]
 
 
+def test_a_batch_counts_each_task_once_with_those_that_wait_or_are_queued(own_segue, tmp_path):
+    (tasks := tmp_path / "chores.csv").write_text("id,prompt,check\na,Go,test -e ready\nb,Ask\n")
+    with FakeModel(lambda r: use("shell", cmd="touch made") if r.last_text == "Ask" else "Done.") as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        own_segue("batch", file, tasks, code=3)
+        (tmp_path / "ready").touch()
+        again = own_segue("batch", file, tasks, "--retry-failed", code=3)
+        assert "1 waiting" in again.stderr.partition("Tasks wait")[0] and "· " in again.stdout
+        assert own_segue("ls").stdout.endswith("chores: 1 done, 1 waiting\n")
+        tasks.write_text("id,prompt\nc,Go\nd,Go\ne,Go\n")
+        own_segue("batch", file, tasks, "--concurrency", "1", "--max-cost", "0.00001", code=3)
+    assert own_segue("ls").stdout.endswith("chores: 1 done, 2 waiting, 2 queued\n")
+
+
 def test_worktrees_get_named_ignored_files_and_are_cleaned_up_unless_work_would_be_lost(own_segue, tmp_path):
     files = {
         ".gitignore": ".env\n*.db\nother\n",

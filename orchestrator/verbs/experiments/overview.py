@@ -1,6 +1,6 @@
 """These verbs list the batches, and show one at a glance, with its last report if it is an experiment."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from eventstore.codec import unpack
 from orchestrator.batch import events as e
-from orchestrator.batch.state import Batch, Stage
+from orchestrator.batch.state import Batch
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
@@ -18,7 +18,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.experiments.reports import Evaluation, Report, TrialResult, evaluation
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run import caps
-from orchestrator.verbs.run.batch_status import load
+from orchestrator.verbs.run.batch_status import Standing, count_tasks, load
 from orchestrator.verbs.verb import Data, Request
 
 
@@ -27,7 +27,7 @@ class BatchCard(Data):
     name: str
     kind: Literal["batch", "map", "experiment", "eval", "whatif", "bisect"]
     """An experiment that has not reported yet is only that."""
-    stages: dict[Stage, int]
+    stages: dict[Standing, int]
     cost_usd: float
     """What counts against its cap."""
     max_cost: float | None
@@ -56,7 +56,7 @@ def _card(archive: Archive, batch: Batch) -> BatchCard:
         batch=batch.id,
         name=batch.settings.setup.title,
         kind=concluded.kind if concluded else "experiment" if batch.settings.variants else plain,
-        stages=Counter(map(batch.stage, batch.jobs)),
+        stages=count_tasks(archive, batch),
         cost_usd=use.cost_usd,
         max_cost=use.max_cost,
         updated=_updated(archive, batch.id),
@@ -90,7 +90,7 @@ class ListBatches(Request, access="read"):
 
 class TaskTile(Data):
     id: str
-    status: Stage | Literal["waiting"]
+    status: Standing
     reason: str = ""
     info: Info | None = None
     """Its latest session, unless it has none yet or that was purged."""

@@ -1,9 +1,8 @@
 """These verbs list and find sessions.
 
-They replay no events and import little, so that `segue ls` is quick.
+They replay no session and import little, so that `segue ls` is quick.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from orchestrator.verbs.verb import Data, Request, SessionRequest
 class BatchTotals(Data):
     name: str
     statuses: dict[str, int]
+    """How many tasks have each status."""
     cost: float | None
 
 
@@ -124,14 +124,15 @@ def _needs_more(families: list[SessionTree], limit: int) -> bool:
 
 
 def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> BatchTotals:
-    costs = [info.cost for family in tasks for _, info in family]
+    from orchestrator.verbs.run.batch_status import count_tasks, load
+
+    archive = connection.archive
+    with archive.reader.snapshot():
+        counts = count_tasks(archive, load(archive, batch))
     return BatchTotals(
-        name=batch_names.name_of(connection.archive, batch),
-        statuses=Counter(
-            "interrupted" if (it.status, it.outcome) == ("idle", "interrupted") else it.status
-            for (_, it), *_ in tasks
-        ),
-        cost=total(costs),
+        name=batch_names.name_of(archive, batch),
+        statuses=dict(counts.items()),
+        cost=total(info.cost for family in tasks for _, info in family),
     )
 
 

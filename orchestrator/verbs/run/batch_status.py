@@ -25,8 +25,11 @@ from orchestrator.verbs.verb import Update
 LOST_A_CALL = "A tool was stopped while it ran, and the agent was told that its outcome is unknown."
 
 
+Standing = Stage | Literal["waiting"]
+
+
 class BatchProgress(Update):
-    stages: dict[Stage, int]
+    stages: dict[Standing, int]
     spent: float
     """The dollars that count against the cap."""
     ended: list[tuple[str, e.TaskEnded]]
@@ -37,7 +40,7 @@ class BatchProgress(Update):
 class TaskStatus(HasOutput[Output]):
     id: str
     session: str | None
-    status: Stage | Literal["waiting", "purged"]
+    status: Standing | Literal["purged"]
     """A purged task has no result any more. Its `outcome` says how it ended."""
     cost_usd: float | None
     """Includes its sub-agents and its earlier tries."""
@@ -80,6 +83,18 @@ def _catch_up(archive: Archive, batch: Batch) -> Iterator[e.Event]:
         event = e.EVENTS.decode(stored.type, stored.version, stored.body)
         evolve(batch, event)
         yield event
+
+
+def count_tasks(archive: Archive, batch: Batch) -> Counter[Standing]:
+    """Counts each task once, by its latest try."""
+    blocked = sum(blocker(archive, session) is not None for session in unpurged(archive, batch.running))
+    return _with_waiting(Counter(map(batch.stage, batch.jobs)), blocked)
+
+
+def _with_waiting(stages: Counter[Stage], waiting: int) -> Counter[Standing]:
+    counts = Counter[Standing](dict(stages.items()))
+    counts.update({"running": -waiting, "waiting": waiting})
+    return +counts
 
 
 def running_sessions(archive: Archive, batch: Batch) -> list[Info]:
@@ -128,7 +143,8 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], resu
             # One busy stream is enough to keep waiting, and the last one found is usually still busy.
             busy = busy if due(busy) else next(filter(due, _streams(archive, batch)), "")
             spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
-        connection.tell(BatchProgress(stages=stages, spent=spent, ended=ended))
+        aside = sum(batch.by_session[session].task.id in stage_of for session in batch.aside)
+        connection.tell(BatchProgress(stages=_with_waiting(stages, aside), spent=spent, ended=ended))
         tell_results(name for name, _ in ended)
         return None if busy or connection.restore_keys(batch.id, running_sessions(archive, batch)) else True
 
