@@ -52,6 +52,9 @@ _SYSTEM = {
     # Ray runs its workers, and so their tools, at a low priority.
     "worker_niceness": 0,
     "num_workers_soft_limit": 4,
+    # The raylet often connects to its own object store a moment too early, and would then wait a second.
+    "raylet_client_connect_timeout_milliseconds": 25,
+    "raylet_client_num_connect_attempts": 400,
     # One node needs none of these checks often. At Ray's rates they would keep an idle engine busy.
     "raylet_report_resources_period_milliseconds": 2000,
     "raylet_check_gc_period_milliseconds": 5000,
