@@ -89,10 +89,10 @@ def collect(active: ActiveSession) -> bool:
     return came
 
 
-async def await_next(active: ActiveSession) -> None:
+async def await_next(active: ActiveSession, seconds: float | None = None) -> None:
     if active.summaries:
         answers = [answer for answer, _ in active.summaries.values()]
-        await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(answers, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     collect(active)
 
 

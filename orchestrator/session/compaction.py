@@ -140,7 +140,8 @@ def advance(draft: Draft, gathered: o.SummariesCollected) -> None:
         elif problem := permanent_failure(state, going):
             _do_without_model(draft, context, problem, Remedy("no_model"))
         elif not summarise.jobs(going.plan, context, going.summaries):
-            draft.record(e.ContextRewritten(rewrite=summarise.finish(going.plan, context, going.summaries)))
+            rewrite = summarise.finish(going.plan, context, going.summaries, gathered.prepared)
+            draft.record(e.ContextRewritten(rewrite=rewrite))
     except CannotShrink as error:
         _do_without_model(draft, context, str(error))
 

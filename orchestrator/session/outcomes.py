@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from orchestrator.context.compaction.briefing import Material
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.changes import Change, Changes, Miss, Overwritten
 from orchestrator.model.errors import Remedy
@@ -136,6 +137,8 @@ class SummariesCollected(NamedTuple):
 
     shared: Sequence[Note] = ()
     veto: str | None = None
+    prepared: Material | None = None
+    """What was gathered for the briefing meanwhile. It saves time, and changes no result."""
 
 
 class ExternalReplied(NamedTuple):

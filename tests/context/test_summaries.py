@@ -69,6 +69,18 @@ def test_summaries_stand_in_the_order_of_their_chunks_whenever_they_arrive():
     assert [line for line in summary.split("\n") if line.startswith("Summ")] == [job.label for job in jobs]
 
 
+def test_what_is_prepared_beside_the_calls_changes_no_result_even_if_the_history_has_grown():
+    session = long_session(30, window=20_000)
+    plan = summarise.plan(session.context, reason="test")
+    summaries = {job.key: job.label for job in summarise.jobs(plan, session.context, {})}
+    prepared = summarise.prepare(plan, session.context)
+    assert prepared.facts.steps
+    for _ in range(2):
+        plain = summarise.finish(plan, session.context, summaries)
+        assert summarise.finish(plan, session.context, summaries, prepared) == plain
+        session.round("Written.", name="write_file", arguments={"path": "src/late.py", "content": "x = 1"})
+
+
 @pytest.mark.parametrize(("gain", "asked", "accepted"), [(0.05, 1, 0), (0.15, 3, 3), (0.9, 1, 1)])
 def test_a_consolidation_pass_counts_only_for_a_gain_of_a_tenth(gain, asked, accepted):
     def summariser(job):

@@ -27,6 +27,18 @@ def extractive(context: Context, *, reason: str, budget: int | None = None) -> R
     return assemble(context, limits, kept, reason, "", carried, Receipt(method="extractive"))
 
 
+def groundwork(context: Context, kept: KeptEntries) -> briefing.Material:
+    """Does the part of `assemble` that needs no summary, which is most of it."""
+    history, finder = tuple(context.history), NameFinder()
+    said = ranking.ranked(history), ranking.reports(history), values.latest(history, finder)
+    sources = briefing.Sources(replace(context, history=history), "", (), (), *said, finder)
+    return briefing.gather(sources, _in_order(kept))
+
+
+def _in_order(kept: KeptEntries) -> list[Entry]:
+    return [kept.entries[at] for at in sorted(kept.entries)]
+
+
 def assemble(
     context: Context,
     limits: SizeLimits,
@@ -35,15 +47,22 @@ def assemble(
     summary: str,
     standing: Sequence[Rule],
     receipt: Receipt,
+    material: briefing.Material | None = None,
 ) -> Rewrite:
-    """Builds the rewrite. If the user gave a budget, whatever the briefing leaves goes to a longer tail."""
+    """Builds the rewrite. If the user gave a budget, whatever the briefing leaves goes to a longer tail.
+
+    `material` is an earlier result of `groundwork`, which is used if it still holds.
+    """
     by_model = receipt.method == "model"
     older = [] if by_model else list(older_summaries(context.view, context.history, briefing.OPENING))
-    said = ranking.ranked(context.history), ranking.reports(context.history)
-    finder = NameFinder()
-    latest = values.latest(context.history, finder)
-    sources = briefing.Sources(context, summary, older, standing, *said, latest, finder)
-    rewrite = _with_briefing(sources, limits, kept, reason, receipt)
+    if not (
+        material
+        and material.sources.context.history == tuple(context.history)
+        and material.visible == _in_order(kept)
+    ):
+        material = groundwork(context, kept)
+    sources = replace(material.sources, context=context, summary=summary, older=older, rules=standing)
+    rewrite = _with_briefing(replace(material, sources=sources), limits, kept, reason, receipt)
     for _ in range(_TOP_UPS if limits.budgeted else 0):
         assert rewrite.briefing
         spare = limits.target - kept.tokens - limits.tokenizer.count(rewrite.briefing.text)
@@ -53,16 +72,18 @@ def assemble(
         longer = keep(replace(limits, tail=tail + spare - 50), context.mid_turn, fill=True)
         if longer.tokens <= kept.tokens or longer.start > kept.start:
             break
+        material = briefing.gather(sources, _in_order(longer))
         try:
-            kept, rewrite = longer, _with_briefing(sources, limits, longer, reason, receipt)
+            kept, rewrite = longer, _with_briefing(material, limits, longer, reason, receipt)
         except CannotShrink:
             break
     return rewrite
 
 
 def _with_briefing(
-    sources: briefing.Sources, limits: SizeLimits, kept: KeptEntries, reason: str, receipt: Receipt
+    material: briefing.Material, limits: SizeLimits, kept: KeptEntries, reason: str, receipt: Receipt
 ) -> Rewrite:
+    sources = material.sources
     context, view = sources.context, limits.view
     require_gain(limits, kept)
     edit = Rewrite(
@@ -81,7 +102,6 @@ def _with_briefing(
     frame = sizes.size(Entry("", Message(origin="summary", text="")), context.tokenizer)
     maximum = min(limits.maximum, int(0.95 * limits.current)) - kept.tokens - frame
     count = limits.tokenizer.count
-    material = briefing.gather(sources, [kept.entries[at] for at in sorted(kept.entries)])
     standing = rules.quoted(sources.rules, context.history)
     # What has to stay whole gets room of its own.
     extra = [sources.summary, *standing.values(), *(entry.item.text for entry in material.skills.values())]

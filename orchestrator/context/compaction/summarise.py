@@ -9,7 +9,8 @@ from pathlib import Path
 from orchestrator.context import gauge
 from orchestrator.context.clip import clip_tokens
 from orchestrator.context.compaction import chunks, rules
-from orchestrator.context.compaction.assemble import assemble, extractive, require_gain
+from orchestrator.context.compaction.assemble import assemble, extractive, groundwork, require_gain
+from orchestrator.context.compaction.briefing import Material
 from orchestrator.context.compaction.keep import KeptEntries, keep
 from orchestrator.context.compaction.limits import CHUNK_TOKENS, PASS_GAIN, PASSES, SizeLimits, size_limits
 from orchestrator.context.compaction.older_summary import as_past
@@ -126,7 +127,15 @@ def unusable(text: str, stop: str) -> str:
     return ""
 
 
-def finish(plan: CompactionPlan, context: Context, summaries: Mapping[str, str]) -> Rewrite:
+def prepare(plan: CompactionPlan, context: Context) -> Material | None:
+    """Does what `finish` can do before the summaries have come."""
+    kept = _kept(plan, context, size_limits(context, plan.budget, use_model=True))
+    return groundwork(context, kept) if kept else None
+
+
+def finish(
+    plan: CompactionPlan, context: Context, summaries: Mapping[str, str], prepared: Material | None = None
+) -> Rewrite:
     """Builds the rewrite. Every chunk must have its summary; an unfinished consolidation pass is skipped."""
     progress = _consolidate(plan, summaries)
     parts = progress.parts
@@ -140,7 +149,7 @@ def finish(plan: CompactionPlan, context: Context, summaries: Mapping[str, str])
     receipt = Receipt(method="model", chunks=len(plan.cuts), passes=progress.passes)
     quoting = (summaries[_key(at)] for at in range(len(plan.cuts)))
     standing = rules.updated(rules.carried(context.view), quoting, context.history)
-    return _assembled(plan, context, _numbered(parts), standing, receipt)
+    return _assembled(plan, context, _numbered(parts), standing, receipt, prepared)
 
 
 def preview(
@@ -162,15 +171,23 @@ def preview(
     return rewrite.model_copy(update={"tokens_after": min(after, budget or after), "summary": ""})
 
 
+def _kept(plan: CompactionPlan, context: Context, limits: SizeLimits) -> KeptEntries | None:
+    start = next((at for at, entry in enumerate(limits.view) if entry.ref == plan.tail), len(limits.view))
+    return _verbatim(plan, context, limits) if plan.ahead else keep(limits, context.mid_turn, start)
+
+
 def _assembled(
-    plan: CompactionPlan, context: Context, summary: str, standing: Sequence[Rule], receipt: Receipt
+    plan: CompactionPlan,
+    context: Context,
+    summary: str,
+    standing: Sequence[Rule],
+    receipt: Receipt,
+    prepared: Material | None = None,
 ) -> Rewrite:
     limits = size_limits(context, plan.budget, use_model=True)
-    start = next((at for at, entry in enumerate(limits.view) if entry.ref == plan.tail), len(limits.view))
-    kept = _verbatim(plan, context, limits) if plan.ahead else keep(limits, context.mid_turn, start)
-    if kept is None:
+    if (kept := _kept(plan, context, limits)) is None:
         raise CannotShrink("What came after the summarised part leaves no room for its summary.")
-    return assemble(context, limits, kept, plan.reason, summary, standing, receipt)
+    return assemble(context, limits, kept, plan.reason, summary, standing, receipt, prepared)
 
 
 @dataclass(frozen=True, slots=True)
