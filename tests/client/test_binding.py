@@ -173,7 +173,7 @@ def test_a_call_that_a_closing_program_never_saw_is_not_taken_for_lost(client, o
 
     def after_it_stops_watching():
         release.set()
-        eventually(lambda: any(it.type == "program_called" for it in client.events(session)))
+        eventually(lambda: any(it.type == "program_called" for it in client.events(session, follow=False)))
 
     other._tools._presence.callback(after_it_stops_watching)
     other.close()

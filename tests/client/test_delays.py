@@ -23,7 +23,7 @@ def hang(n):
     time.sleep(600 if "hang" in sys.argv and n else 0)
 
 def pay(n: int) -> str:
-    print("paid", n, flush=True)
+    print(f"paid {{n}}\\n", end="", flush=True)  # One write, since calls run in several threads.
     hang(n == {hangs})
     return "Paid."
 
@@ -55,6 +55,7 @@ def test_after_a_kill_only_a_call_that_had_begun_is_unknown(
             try:
                 assert sorted(job.stdout.readline()[5] for _ in first) == list(first)
                 eventually(lambda: sum(-1 if over else 1 for over in delays(client, "job")) == waiting)
+                eventually(lambda: "tool_finished" in events(client, "job"))
             finally:
                 job.kill()
         again = subprocess.run([*place.python(), "job.py"], **how, check=True, timeout=HUNG)

@@ -143,3 +143,4 @@ def test_a_time_limit_stops_a_python_tool(client):
     agent = segue.Agent("a", model=ScriptedModel([call("sleep")]), tools=[sleep])
     [task] = client.batch(agent, {"one": "Go."}, name="slow", timeout=2).tasks
     assert "Timed out" in task.reason
+    eventually(lambda: not client._tools._running)

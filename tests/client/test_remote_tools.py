@@ -14,6 +14,7 @@ import segue
 from orchestrator.client.source_digest import source_digest
 from segue.testing import ScriptedModel, call
 from tests.actors.rig import alive
+from tests.files.confined import needs_sandbox
 from tests.harness import KEY_NAME, Segue, eventually
 
 HEAD = "import os, sys, time, pathlib\nimport segue\n\ndef note(text):\n"
@@ -288,6 +289,7 @@ def test_resources_that_no_node_has_are_named_at_once(engine, deploy):
     assert "Not run" in results(engine, result.session)[0]
 
 
+@needs_sandbox
 @pytest.mark.parametrize("engine", ["in_process"], indirect=True)
 def test_a_confined_agent_cannot_have_its_own_edits_run_outside_the_sandbox(engine, deploy, tmp_path):
     shop = deploy("""
@@ -296,8 +298,6 @@ def test_a_confined_agent_cannot_have_its_own_edits_run_outside_the_sandbox(engi
             note("ran")
     """)
     result = engine.run(agent([shop.work], call("work")), "Go.", sandbox=True)
-    if "sandbox" in result.reason and result.status == "failed":
-        pytest.skip(result.reason)
     assert "confined tools can write" in result.reason and not ran(tmp_path)
 
 

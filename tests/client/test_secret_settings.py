@@ -44,7 +44,8 @@ def test_literal_secrets_reach_only_their_own_settings_and_are_not_stored(place,
         client.run(segue.Agent("b", model=ScriptedModel(["Hi."]), toolsets=[other]), "Go")
         session = client.run(agent := agent_with(model, "Otter77"), "Go", yolo=True).session
         assert client.rerun(session, agent=agent).same
-        assert client.send(session, "More").status != "completed"
+        refused = client.send(session, "More")
+        assert refused.status == "waiting" and "Bad: " in refused.reason and "Otter" not in refused.reason
     seen = [
         line for line in (tmp_path / "seen").read_text().splitlines() if "Otter" in line or "Heron" in line
     ]

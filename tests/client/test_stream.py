@@ -12,6 +12,7 @@ from orchestrator.engine.viewers import Viewers
 from orchestrator.transport import watcher
 from orchestrator.verbs.run import cursors, shared_watch
 from segue.testing import ScriptedModel, call
+from tests.client.test_tools import add
 from tests.fake_model import FakeModel, say, think, use
 from tests.harness import agent_file, eventually, model_entry
 from tests.serve.conftest import Server
@@ -21,10 +22,6 @@ LONG = " ".join(f"word{n}" for n in range(60))
 
 def agent_on(model, **more):
     return segue.Agent("a", model=segue.Model(**model_entry(model)), **more)
-
-
-def add(a: int, b: int) -> int:
-    return a + b
 
 
 @segue.tool(approval=True)

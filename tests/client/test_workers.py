@@ -9,6 +9,7 @@ import pytest
 
 import segue
 from orchestrator.runtime import python_tools
+from orchestrator.system.presence import is_closing
 from tests.client import shop
 from tests.client.shop import ran
 from tests.fake_model import FakeModel
@@ -113,7 +114,8 @@ def test_a_call_runs_only_on_the_definition_that_the_model_was_shown(client, sta
     assert eventually(ran) == ["new 2400 cents"]
 
 
-def test_two_versions_serve_and_each_runs_its_own_until_an_upgrade(client, start):
+def test_two_versions_serve_and_each_runs_its_own_until_an_upgrade(client, start, monkeypatch):
+    monkeypatch.setattr(python_tools, "OFFER_SECONDS", 60)  # However slow a worker is to take its call.
     one, two, web = start("one"), start("two"), start("web")
     one("client.serve(agent(confirm, version='1'), block=False)")
     two("client.serve(agent(confirm, version='2'), block=False)")
@@ -134,7 +136,7 @@ def test_two_versions_serve_and_each_runs_its_own_until_an_upgrade(client, start
 
 
 @pytest.mark.parametrize("serve", ["client.serve", "serve_async"])
-def test_sigterm_drains_a_worker(client, start, tmp_path, serve):
+def test_sigterm_drains_a_worker(place, client, start, tmp_path, serve):
     web, worker = start("web"), start("worker")
     session = web("client.run(agent(segue.tool(approval=True)(slow)), 'slow')")["session"]
     web.kill()
@@ -142,7 +144,8 @@ def test_sigterm_drains_a_worker(client, start, tmp_path, serve):
     client.approve(client.approvals()[0].id, detach=True)
     eventually(lambda: ran() == ["worker began"])
     worker.process.send_signal(signal.SIGTERM)
-    time.sleep(0.5)
+    scratch = place.home / "scratch"
+    eventually(lambda: any(is_closing(scratch, it.name) for it in (scratch / "programs").iterdir()))
     (tmp_path / "go").touch()
     assert worker.answer() is None
     worker.close()
@@ -188,6 +191,7 @@ def test_a_result_that_comes_after_its_lease_still_reaches_the_model(
 
 def test_a_remote_program_keeps_its_calls_until_it_closes(client, start, server, monkeypatch):
     monkeypatch.setattr(python_tools, "LEASE_SECONDS", 3600)
+    monkeypatch.setattr(python_tools, "OFFER_SECONDS", 60)  # However slow the worker is to take its call.
     remote, worker = start("remote", server.env), start("worker")
     worker("client.serve(agent(whoami, confirm), block=False)")
     remote(

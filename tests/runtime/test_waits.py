@@ -13,6 +13,7 @@ from orchestrator.session import waits
 from orchestrator.verbs.keys import for_agent
 from tests.fake_model import rate_limited, use
 from tests.harness import KEY, KEY_NAME
+from tests.runtime.test_tools import results
 from tests.runtime.world import user
 
 WAIT, DAY = [{"type": "wait"}], 86_400
@@ -20,10 +21,6 @@ WAIT, DAY = [{"type": "wait"}], 86_400
 
 def signal(name, payload=""):
     return c.Signal(received=e.SignalReceived(name=name, payload=payload))
-
-
-def results(world, session):
-    return [it.result for it in world.events(session, e.ToolFinished)]
 
 
 def waiting(world, *more, **arguments):
