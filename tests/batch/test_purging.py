@@ -44,6 +44,7 @@ def test_erasing_a_user_takes_the_waiting_and_the_queued_tasks_and_starts_none(c
     hers = client.batch(agent, TASKS, name="hers", labels=ALICE, concurrency=1).batch
     his = client.batch(agent, {"x": "Go.", "y": "Go."}, name="his", labels={"user": "bob"}, concurrency=1)
     assert len(client.purge(labels=ALICE, dry_run=True)) == 1 and len(statuses(client, hers)) == 3
+    assert stored_prompts(client, hers) == [*TASKS]
     gone = client.purge(labels=ALICE)
     assert len(gone) == 1 and not gone.skipped
     assert statuses(client, hers) == {"a": "purged"} and len(client.sessions()) == 1

@@ -202,7 +202,7 @@ def test_a_value_that_a_job_printed_between_turns_is_a_secret_once_replaced(own_
     assert said.startswith("The patch is empty.\n") and "printed" in said
 
 
-def test_so_is_one_that_was_moved_out_of_a_folder_of_env_files(own_segue, tmp_path):
+def test_a_secret_that_was_moved_out_of_a_folder_of_env_files_is_still_one(own_segue, tmp_path):
     (tmp_path / ".envs/.local").mkdir(parents=True)
     (tmp_path / ".envs/.local/.postgres").write_text("DB_PASS=swordfish\n")
     script = [

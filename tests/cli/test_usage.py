@@ -60,7 +60,7 @@ def test_a_prompt_needs_no_command_and_no_file(segue):
 
 
 def test_what_is_piped_to_a_short_form_is_attached(segue):
-    with FakeModel(lambda request: f"Seen: {'heron' in request.text}") as model:
+    with FakeModel(lambda request: f"Seen: {'heron' in request.last_text}") as model:
         env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url}
         for form in ([], ["run"], ["-p"], ["-c", "-p"], ["-p", "-c"]):
             assert segue(*form, "explain this", input="heron", env=env).stdout == "Seen: True\n"

@@ -35,6 +35,13 @@ def fork_for_nobody(scene, source):
     return copy
 
 
+def stop_the_clock(monkeypatch):
+    """Returns the time. From now on no session ages into a filter, however slow the machine is."""
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    return now
+
+
 def left(scene):
     return [info.session for _, info in scene.archive.tree()]
 
@@ -73,7 +80,7 @@ def test_those_that_run_or_that_others_depend_on_are_skipped_and_named(scene):
     assert left(scene) == [source, his, middle, outsider, running]
 
 
-def test_what_changed_since_the_preview_stays(scene):
+def test_what_changed_since_the_preview_stays(scene, monkeypatch):
     spoken_to, forked, quiet = (idle(scene) for _ in range(3))
     time.sleep(0.5)
     wanted = SessionFilter(older_than=0.5)
@@ -81,20 +88,20 @@ def test_what_changed_since_the_preview_stays(scene):
     assert set(planned) == {spoken_to, forked, quiet}
     scene.send(spoken_to, "More.")
     copy = scene.fork(forked)
-    since = time.time() - scene.state(quiet).updated
+    since = stop_the_clock(monkeypatch) - scene.state(quiet).updated
     assert perform(scene.writer, planned, scene.home, SessionFilter(older_than=since - 0.01)) == 1
     assert left(scene) == [spoken_to, forked, copy]
     assert perform(scene.writer, [spoken_to], scene.home, SessionFilter(ALICE)) == 1
     assert left(scene) == [forked, copy]
 
 
-def test_a_sub_agent_goes_only_with_its_parent(scene):
+def test_a_sub_agent_goes_only_with_its_parent(scene, monkeypatch):
     scene.serve([use("transfer_task", agent="helper", task="Count."), "Counted.", "Done.", "Again."])
     parent = scene.run(sub_agents=["helper"], agents={"helper": {}})
     [child] = scene.state(parent).family.children
     time.sleep(0.1)
     scene.send(parent, "More.")
-    only_child = SessionFilter(older_than=time.time() - scene.state(child).updated - 0.01)
+    only_child = SessionFilter(older_than=stop_the_clock(monkeypatch) - scene.state(child).updated - 0.01)
     assert [it.session for _, it in scene.archive.page(only_child)[0]] == [child]
     assert not plan_matching(scene.writer, only_child).sessions
     assert plan_matching(scene.writer, SessionFilter(status="idle"))[:2] == ([parent, child], [child])
