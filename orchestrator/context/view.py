@@ -35,8 +35,6 @@ class Context:
     window: int | None = None
     summariser_window: int | None = None
     threshold: float = DEFAULT_THRESHOLD
-    summary: str = ""
-    """The model-written part of the current briefing."""
     todos: Sequence[str] = ()
     children: Sequence[str] = ()
     mid_turn: bool = False

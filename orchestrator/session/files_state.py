@@ -15,7 +15,6 @@ class UndoPoint(NamedTuple):
     seq: int
     kind: str
     view: Sequence[Entry]
-    summary: str
 
 
 class Step(NamedTuple):
@@ -44,7 +43,6 @@ class SafePoint(NamedTuple):
     seq: int
     at: float
     agent: str
-    summary: str
     reply: str
     reply_seq: int
     view: list[Entry]

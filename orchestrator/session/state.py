@@ -181,7 +181,6 @@ class Conversation:
 
     view: list[Entry] = field(default_factory=list)
     history: list[Entry] = field(default_factory=list)
-    summary: str = ""
     undo_points: list[UndoPoint] = field(default_factory=list)
     unpinned: set[Ref] = field(default_factory=set)
     abandoned: set[Ref] = field(default_factory=set)
@@ -492,7 +491,6 @@ class State:
             window=window,
             summariser_window=summariser,
             threshold=threshold,
-            summary=self.conversation.summary,
             mid_turn=self.turn is not None,
             tokenizer=tokenizer,
         )

@@ -120,7 +120,6 @@ class Session:
         self.set(view=rewritten(self.view, rewrite, ref))
         if rewrite.briefing is not None:
             self.context.history.append(Entry(ref, rewrite.briefing))
-            self.set(summary=rewrite.summary)
         return rewrite
 
     def summarise(self, summariser=lambda job: "Things happened.", **options):

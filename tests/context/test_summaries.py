@@ -134,9 +134,8 @@ def test_the_kept_tail_and_the_earlier_summary_reach_the_next_summariser():
     session = long_session(30, 300, window=20_000)
     session.round("The staging port is 7413.")
     first = "## Goal\nAudit.\n## Decisions\n- Use grep, since the logs are large."
-    session.summarise(lambda job: first)
+    earlier = session.summarise(lambda job: first).summary
     assert "7413" in session.view[-1].item.text and "7413" not in session.asked[-1].text
-    earlier = session.context.summary
     session.work(30)
     session.summarise()
     read = "".join(job.text for job in session.asked)

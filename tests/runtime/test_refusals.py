@@ -86,7 +86,8 @@ def test_what_was_refused_is_not_sent_again_even_in_a_briefing_until_it_is_asked
         world.send(session, "Something else.")
     world.apply(session, c.Compact(use_model=False))
     world.send(session, "More.")
-    assert world.state(session).status == "idle" and world.state(session).conversation.summary == ""
+    assert world.state(session).status == "idle"
+    assert world.events(session, e.ContextRewritten)[-1].rewrite.receipt.method == "extractive"
     assert [each.rewrite.kind for each in world.events(session, e.ContextRewritten)] == [
         "aside",
         "compaction",
@@ -180,7 +181,8 @@ def test_an_unverified_organisation_goes_on_without_reasoning_summaries(world):
         world.send(session, "More.")
     world.apply(session, c.Compact())
     [failed] = world.events(session, e.RequestFailed)
-    assert "thinking_display: omitted" in failed.failure.message and world.state(session).conversation.summary
+    assert "thinking_display: omitted" in failed.failure.message
+    assert world.events(session, e.ContextRewritten)[-1].rewrite.summary
 
 
 def test_a_rejected_field_that_the_user_wrote_is_named_and_not_sent_again(world):

@@ -39,15 +39,13 @@ def apply_rewrite(state: State, rewrite: Rewrite) -> None:
     if rewrite.kind == "unpin":
         said.unpinned.update(rewrite.drop)
     elif rewrite.kind != "thinking":
-        said.undo_points.append(UndoPoint(state.seq, rewrite.kind, said.view, said.summary))
+        said.undo_points.append(UndoPoint(state.seq, rewrite.kind, said.view))
         # An agent without tools gets `recall` as soon as there is something to recall.
         state.prompting.stale |= (
             state.prompting.frozen is not None and not state.prompting.frozen.prompt.tools
         )
     _edit_view(state, rewrite)
-    if rewrite.kind == "compaction":
-        said.summary = rewrite.summary
-    elif rewrite.kind == "aside":
+    if rewrite.kind == "aside":
         said.aside[f"{state.id}:{state.seq}"] = rewrite.replace
 
 
@@ -58,7 +56,6 @@ def undo(state: State) -> None:
     dropped = rules.dropped(said.view, said.history)
     restored = [rules.unpinned(entry, dropped) for entry in before.view if entry.ref not in said.unpinned]
     said.view = without_thinking([*restored, *(entry for entry in said.view if entry.ref not in known)])
-    said.summary = before.summary
     said.aside.pop(f"{state.id}:{before.seq}", None)
 
 
@@ -79,7 +76,7 @@ def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
     said.lineage = max(said.lineage, source.conversation.lineage + 1)
     if event.move == "fork" and not event.foreign:
         # With the same prompt the prefix is the same, so the provider's cache and signatures still hold.
-        said.view, said.summary = incoming, source.conversation.summary
+        said.view = incoming
         workers = (it for it in source.family.children.values() if it.child in source.family.reports)
         state.family.inherited = source.family.inherited | {it.child: it for it in workers if it.worktree}
         state.prompting.frozen = source.prompting.frozen

@@ -14,7 +14,7 @@ def mark(state: State) -> None:
     said = state.conversation
     state.files.marks.append(
         SafePoint(
-            *(state.seq, state.updated, state.setup.agent, said.summary, said.reply, said.reply_seq),
+            *(state.seq, state.updated, state.setup.agent, said.reply, said.reply_seq),
             *(said.view, len(said.view), said.history, len(said.history)),
             *(said.undo_points, len(said.undo_points), said.notes, len(said.notes)),
         )
@@ -99,7 +99,7 @@ def _restore(state: State, to: SafePoint) -> None:
     said, team = state.conversation, state.setup.team
     said.view, said.history = without_thinking(to.view[: to.seen]), to.history[: to.said]
     said.undo_points, said.notes = to.undo_points[: to.undoable], to.notes[: to.noted]
-    said.summary, said.reply, said.reply_seq = to.summary, to.reply, to.reply_seq
+    said.reply, said.reply_seq = to.reply, to.reply_seq
     said.unpinned -= {entry.ref for entry in said.view}
     state.external = state.ended = None
     if to.agent != state.setup.agent and team and to.agent in team.agents:
@@ -128,9 +128,8 @@ def _bring_back(state: State, undone: CompletedRewind) -> None:
         return entry.ref not in known and not (its_notice and entry.ref == f"{state.id}:{undone.seq + 1}")
 
     view, history = without_thinking(filter(newer, said.view)), [*filter(newer, said.history)]
-    notes, summary = said.notes[after.noted :], said.summary if said.summary != after.summary else ""
+    notes = said.notes[after.noted :]
     _restore(state, mark_at(state, undone.before))
     said.view += view
     said.history += history
     said.notes += notes
-    said.summary = f"{said.summary}\n\n{summary}".strip()

@@ -41,7 +41,6 @@ def restored(state: State, event: e.SessionRestored) -> None:
         conversation=Conversation(
             view=as_history(without_thinking(said.view)),
             history=as_history(said.history),
-            summary=said.summary,
             abandoned=said.abandoned,
             reply=said.reply,
             reply_seq=said.reply_seq,

@@ -31,8 +31,6 @@ def context_changed(state: State, event: e.ContextChanged, resolve: Callable[[st
         places = _places(before.view, said.history) | _places(said.view, said.history)
         entries = {entry.ref: entry for entry in (*said.view, *removed(before.view, after.view))}
         said.view = sorted(entries.values(), key=lambda entry: places[entry.ref])
-        if said.summary == after.conversation.summary:
-            said.summary = before.conversation.summary
 
     def changed(entry: Entry) -> Entry:
         if entry.ref not in results:
