@@ -110,7 +110,11 @@ def test_a_correct_run_passes(seen):
     assert found(seen) == []
 
 
-@pytest.mark.parametrize(("fault", "plant"), [(fault, each) for fault in FAULTS for each in PLANTED[fault]])
+def test_every_kind_of_fault_is_planted():
+    assert PLANTED.keys() == set(FAULTS)
+
+
+@pytest.mark.parametrize(("fault", "plant"), [(fault, each) for fault in PLANTED for each in PLANTED[fault]])
 def test_a_planted_fault_is_found_under_its_name(seen, fault, plant):
     plant(seen)
     assert found(seen) in ([fault], [fault, "not exercised"])

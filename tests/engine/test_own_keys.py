@@ -132,12 +132,15 @@ def test_waiting_does_not_replace_the_key_of_a_running_turn(segue, tmp_path):
     watched = threading.Event()
     with FakeModel([lambda _: watched.wait(60) and use("think", thought="Hm"), "Done."], key=None) as model:
         file = agent_file(tmp_path, model, toolsets=[{"type": "think"}])
-        session = segue.json("run", file, "Go", "-d", env=ALICE)["session"]
+        session = segue.json("run", file, "Go", "-d", "--max-cost", 1, env=ALICE)["session"]
         eventually(lambda: model.count)
         link = (bob := segue.transport().connection).link
         link.resume(session, {**bob.env, **BOB})
-        segue("budget", session, "--max-cost", 5, env=BOB, code=None)
-        watched.set()
+        with segue.start("budget", session, "--max-cost", 5, env=BOB) as budget:
+            eventually(lambda: list(bob.archive.reader.inbox(session)))  # It waits for the model's reply.
+            watched.set()
+            said = budget.communicate(timeout=60)
+        assert budget.returncode == 0, said
         segue("wait", session, env=BOB)
     assert payers(model) == ["alice", "alice"]
 

@@ -54,7 +54,7 @@ class Box:
 
     @asynccontextmanager
     async def job(self, command):
-        """Yields the sandbox and the job's process, once the job has started."""
+        """Yields the job's process, once it has started."""
         await (sandbox := self.confinement()).open()
         async with sandbox.guarding():
             argv, env = await sandbox.wrap(shell_argv(f"echo up; {command}"), self.env, self.work, job=True)
@@ -62,7 +62,7 @@ class Box:
         try:
             while not child.output.text:
                 await asyncio.sleep(0.02)
-            yield sandbox, child
+            yield child
         finally:
             await child.stop()
             await sandbox.close()

@@ -25,7 +25,7 @@ def results(model):
 
 
 @pytest.mark.ray
-def test_a_confined_agent_works_unasked_and_cannot_get_out(segue, tmp_path, work):
+def test_a_confined_agent_works_and_cannot_get_out_even_with_yolo(segue, tmp_path, work):
     (tmp_path / "secret").write_text("hidden words")
     with FakeModel([]) as target:
         port = target.url.rpartition(":")[2]

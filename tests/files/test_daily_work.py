@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 import zipfile
 from functools import partial
@@ -142,12 +143,12 @@ def test_it_installs_tests_serves_and_commits_with_one_question(segue, coder, wo
 
 @pytest.mark.long
 def test_a_host_is_allowed_once_or_always_and_the_command_is_not_run_again(segue, coder, work, index):
-    get = shell(f"echo run >>runs; curl -fsS http://{index}/simple/", timeout=2)
+    get = shell(f"echo run >>runs; curl -fsS http://{index}/simple/", timeout=5)
     session, model = coder([get, get, get, "Done."], code=3)
     first = waiting(segue, session)
     assert index in first["reason"] and index in first["rule"]
     (work / "mine").write_text("written while it waits")
-    threading.Event().wait(2.2)  # Longer than the command may take.
+    time.sleep(5.2)  # Longer than the command may take.
     assert segue.json("approve", first["id"])["status"] == "waiting"
     assert segue.json("approve", session, "--always")["status"] == "idle"
     assert all("greeting" in it.text for it in results(model)) and (work / "runs").read_text() == "run\n" * 3
@@ -156,11 +157,11 @@ def test_a_host_is_allowed_once_or_always_and_the_command_is_not_run_again(segue
 
 @pytest.mark.long
 def test_a_page_is_fetched_under_the_rule_for_hosts(segue, coder, index):
-    get = use("fetch", url=f"http://{index}/simple", timeout=1)  # It redirects.
+    get = use("fetch", url=f"http://{index}/simple", timeout=5)  # It redirects.
     other = use("fetch", url="http://127.0.0.1:9/")
     session, model = coder([get, get, get, other, "Done."], code=3)
     assert waiting(segue, session)["host"] == index
-    threading.Event().wait(1.1)  # Longer than the call may take.
+    time.sleep(5.2)  # Longer than the call may take.
     assert segue.json("approve", session)["status"] == "waiting"
     segue("approve", session, "--always", "--json")
     assert waiting(segue, session)["host"] == "127.0.0.1:9"

@@ -170,7 +170,7 @@ WAIT = "until [ -e go ]; do sleep 0.05; done"
 
 def test_a_job_cannot_write_settings_that_the_user_has_rewritten_meanwhile(box):
     async def go():
-        async with box.job(f"{WAIT}; {monitor('.git')}; git log --oneline") as (_, job):
+        async with box.job(f"{WAIT}; {monitor('.git')}; git log --oneline") as job:
             box.outside(f"git config alias.x '!id'; {hook('.git/hooks/post-merge')}; touch go")
             assert await job.wait(60) and "Read-only" in job.output.text and " one" in job.output.text
 
@@ -181,7 +181,7 @@ def test_a_job_cannot_write_settings_that_the_user_has_rewritten_meanwhile(box):
     )
 
 
-def test_nor_can_a_command(box):
+def test_a_command_cannot_write_settings_that_the_user_has_rewritten_meanwhile(box):
     def meanwhile():
         eventually((box.work / "up").exists)
         box.outside("git config branch.main.remote origin; touch go")
@@ -222,7 +222,7 @@ def test_a_lock_or_a_link_does_not_keep_a_setting(box, trick):
 def test_a_job_that_could_get_around_the_guard_is_stopped(box, cause):
     async def go():
         insisting = f"git init -q inner; while sleep 0.1; do {hook('inner/.git/hooks/pre-commit')}; done"
-        async with box.job(insisting if cause == "puts a hook back" else "sleep 600") as (_, job):
+        async with box.job(insisting if cause == "puts a hook back" else "sleep 600") as job:
             box.outside(
                 {
                     "the script is replaced": "touch new; mv new lint.sh",
@@ -251,16 +251,21 @@ def test_hooks_that_the_user_adds_to_the_agent_s_repository_stay(box):
     assert (box.work / ".git/hooks/pre-commit").exists()
 
 
-@pytest.mark.parametrize("watchdog_too", [False, True])
-def test_a_kill_does_not_skip_the_sweep(box, tmp_path, watchdog_too):
-    command = f"{START}; {hook('.git/hooks/pre-commit')}; touch up; sleep 600"
+def killable(base, command):
+    """Runs a confined command from a process of its own, which does not sweep while the command runs."""
     program = (
         "import sys, pathlib; from tests.files.confined import Box; "
         "from orchestrator.files.sandbox import confinement; confinement._SWEEP_SECONDS = 600; "
         "base = pathlib.Path(sys.argv[1]); Box(base, base / 'project').run(sys.argv[2])"
     )
+    return subprocess.Popen([sys.executable, "-c", program, base, command])
+
+
+@pytest.mark.parametrize("watchdog_too", [False, True])
+def test_a_kill_does_not_skip_the_sweep(box, tmp_path, watchdog_too):
+    command = f"{START}; {hook('.git/hooks/pre-commit')}; touch up; sleep 600"
     planted = box.work / ".git/hooks/pre-commit"
-    with subprocess.Popen([sys.executable, "-c", program, tmp_path, command]) as process:
+    with killable(tmp_path, command) as process:
         eventually((box.work / "up").exists)
         assert planted.exists()
         [saved] = (box.state / "scratch").glob("git-guard-*")
@@ -406,14 +411,10 @@ def test_a_lock_is_removed_after_a_kill_unless_its_git_still_runs(box, tmp_path,
         f"{START}; printf '#!/bin/sh\\ntouch up; until [ -e go ]; do sleep 0.05; done' >.git/hooks/pre-commit"
     )
     box.outside("chmod +x .git/hooks/pre-commit; echo b >a; touch .git/refs/heads/older.lock; sleep 0.1")
-    program = (
-        "import sys, pathlib; from tests.files.confined import Box; "
-        "base = pathlib.Path(sys.argv[1]); Box(base, base / 'project').run(sys.argv[2])"
-    )
     commit = "git commit -qam two"
     user = threading.Thread(target=box.outside, args=[commit])
     command = "touch began; " + (commit if whose == "the agent's" else "sleep 600")
-    with subprocess.Popen([sys.executable, "-c", program, tmp_path, command]) as process:
+    with killable(tmp_path, command) as process:
         eventually((box.work / "began").exists)
         if whose == "the user's":
             user.start()
@@ -432,11 +433,7 @@ def test_a_lock_is_removed_after_a_kill_unless_its_git_still_runs(box, tmp_path,
 def test_a_kill_does_not_skip_the_sweep_of_branches(box, tmp_path):
     box.outside(HOOKS)
     command = f"B='-b feat'; {PLANT}; cd -; touch up; sleep 600"
-    program = (
-        "import sys, pathlib; from tests.files.confined import Box; "
-        "base = pathlib.Path(sys.argv[1]); Box(base, base / 'project').run(sys.argv[2])"
-    )
-    with subprocess.Popen([sys.executable, "-c", program, tmp_path, command]) as process:
+    with killable(tmp_path, command) as process:
         eventually((box.work / "up").exists)
         [saved] = (box.state / "scratch").glob("git-guard-*")
         process.kill()

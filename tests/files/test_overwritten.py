@@ -19,6 +19,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Needs inotify.")
 with_each_watcher = pytest.mark.usefixtures("watcher")
 CODE = "urls = ['home']\n"
 EDIT = "echo 'urls += [\"mine\"]' >>urls.py"
+EARLY_IN_A_SECOND = "until [ $(date +%N) -lt 300000000 ]; do sleep .02; done"
+"""Writes are counted by the clock's second. A few that fell into another would pass for a person's."""
 
 
 @pytest.fixture
@@ -59,7 +61,10 @@ def versions(folder, *commands, killed=False):
         ([EDIT, "git stash -q"], {"urls.py": False}),
         (["echo notes >new.txt", "git clean -fq"], {"new.txt": False}),
         (["echo one >a.log", "echo two >a.log"], {"a.log": False}),
-        (["sed -i s/old/new/ many/*", "git checkout -- ."], {f"many/{n}": False for n in range(20)}),
+        (
+            [f"{EARLY_IN_A_SECOND}; sed -i s/old/new/ many/*", "git checkout -- ."],
+            {f"many/{n}": False for n in range(20)},
+        ),
         ([EDIT, EDIT], {}),
         (["echo one >build/out", "echo two >build/out"], {"build/out": False}),
         (["mkdir -p new/deep; echo notes >new/deep/a", "git clean -fdq"], {"new/deep/a": False}),

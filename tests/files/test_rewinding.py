@@ -347,8 +347,8 @@ def test_the_user_s_git_work_beside_a_job_is_never_taken_back(segue, run, tmp_pa
 
 
 def test_no_file_that_a_busy_job_makes_falls_between_two_checkpoints(segue, run, work):
-    job = "for n in $(seq 100000); do : >made$n; [ -e ../end ] && break; sleep 0.005; done"
-    stop = use("shell", cmd="touch ../end; sleep 0.2")
+    job = "for n in $(seq 100000); do : >made$n; [ -e ../end ] && break; sleep 0.005; done; : >../ended"
+    stop = use("shell", cmd="touch ../end; until [ -e ../ended ]; do sleep 0.05; done")
     before, calls = everything(work), [use("shell", cmd="true") for _ in range(4)]
     session, _ = run(work, [use("run_background_job", cmd=job), *calls, stop, "Done."])
     segue("rewind", session, "--force")
@@ -529,9 +529,9 @@ def test_a_rewind_stops_the_jobs_that_it_takes_out_of_the_conversation(segue, ru
 
     session, _ = run(work, [job("first"), "One.", job("second"), "Two."])
     segue("send", session, "Second task.")
-    first, second = (
-        psutil.Process(int(eventually((work.parent / it).read_text))) for it in ("first", "second")
-    )
+    pids = [work.parent / it for it in ("first", "second")]
+    eventually(lambda: all(it.exists() and it.read_text() for it in pids))
+    first, second = (psutil.Process(int(it.read_text())) for it in pids)
     segue("rewind", session)
     eventually(lambda: not second.is_running())
     assert first.is_running()

@@ -76,9 +76,9 @@ def test_an_editor_approves_cancels_and_loads_the_session_again(segue, tmp_path)
     assert second.said == "Written." and second.of("user_message_chunk")[0].content.text == "Write it"
 
 
-def converse(segue, folder, script, prompts, **agent_keys):
+def converse(segue, folder, script, prompts, kind=Editor, **agent_keys):
     """Returns the editor, the model and each prompt's stop reason."""
-    editor = Editor()
+    editor = kind()
 
     async def work(file):
         async with acp.spawn_agent_process(editor, *segue.command(), "acp", str(file), env=segue.env) as (
@@ -140,21 +140,8 @@ def test_the_documented_setting_has_the_type_that_zed_requires():
 
 
 def test_an_editor_sees_the_turn_that_it_resumes(segue, tmp_path):
-    editor = Editor()
-
-    async def work(file):
-        async with acp.spawn_agent_process(editor, *segue.command(), "acp", str(file), env=segue.env) as (
-            agent,
-            _,
-        ):
-            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
-            session = (await agent.new_session(cwd=str(tmp_path), mcp_servers=[])).session_id
-            for text in ("Hello", "/resume"):
-                await agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text=text)])
-
-    segue.prepare()
-    with FakeModel([spend_limit(), "Paid."]) as model:
-        asyncio.run(asyncio.wait_for(work(agent_file(tmp_path, model)), 90))
+    prompts = [schema.TextContentBlock(text=it) for it in ("Hello", "/resume")]
+    editor, _, _ = converse(segue, tmp_path, [spend_limit(), "Paid."], prompts)
     assert editor.said.endswith("Paid.")
 
 
@@ -238,20 +225,9 @@ def test_an_editor_is_asked_again_with_a_message_that_came_meanwhile(segue, tmp_
             assert not (tmp_path / "new.txt").exists()
             return await super().request_permission(session_id, tool_call, options)
 
-    editor = Overtaken()
-
-    async def work(file):
-        async with acp.spawn_agent_process(editor, *segue.command(), "acp", str(file), env=segue.env) as (
-            agent,
-            _,
-        ):
-            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
-            session = (await agent.new_session(cwd=str(tmp_path), mcp_servers=[])).session_id
-            await agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text="Write it")])
-
-    segue.prepare()
-    with FakeModel([use("write_file", path="new.txt", content="Text\n"), "Written."]) as model:
-        asyncio.run(asyncio.wait_for(work(agent_file(tmp_path, model, toolsets=TOOLS)), 90))
+    script = [use("write_file", path="new.txt", content="Text\n"), "Written."]
+    prompts = [schema.TextContentBlock(text="Write it")]
+    editor, _, _ = converse(segue, tmp_path, script, prompts, Overtaken, toolsets=TOOLS)
     first, second = editor.asked
     assert "Keep it short" in second.content[0].content.text and second.tool_call_id == first.tool_call_id
     assert (tmp_path / "new.txt").exists()

@@ -68,10 +68,7 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
             fine = (404,) if route.endswith(("{message}", "/v1/signals/{name}")) else fine  # Nothing matches.
             assert (got[None], got["wrong"]) == (401, 401), route
             assert got["read"] == (200 if method == "GET" else 403), route
-            if route.endswith("/upgrade") or route.startswith("/v1/schedules"):
-                assert (got["run"], got["other"], got["admin"]) == (403, 403, 200)
-                continue
-            if "/requests/" in route:
+            if route.endswith("/upgrade") or route.startswith("/v1/schedules") or "/requests/" in route:
                 assert (got["run"], got["other"], got["admin"]) == (403, 403, 200)
                 continue
             assert got["run"] in fine and got["admin"] in fine, (route, got)

@@ -427,7 +427,7 @@ def test_the_sentence_means_leaving_the_sandbox_only_in_version_1(version, more,
     assert EVENTS.decode("approval_requested", version, stored).leaves_sandbox is leaves
 
 
-def test_a_run_token_cannot_approve_a_request_to_leave_that_the_last_release_stored(
+def test_a_run_token_cannot_approve_a_request_to_leave_that_is_stored_in_version_1(
     local, tmp_path, monkeypatch
 ):
     def as_released(event, encode=EVENTS.encode):

@@ -171,6 +171,7 @@ def test_a_collector_gets_only_the_turns_of_the_caller_that_named_it(own_segue, 
         own_segue("down")
         own_segue("approve", session, env=collector.env)
         own_segue("send", session, "More", env=collector.env)
+        eventually(lambda: len(collector.spans) >= 2)
         own_segue("down")
     assert sorted(span.name.split()[0] for span in collector.spans) == ["chat", "invoke_agent"]
 
