@@ -83,6 +83,7 @@ def serve(
     from orchestrator.serve.limits import Limits
     from orchestrator.serve.origins import allowed_origins
     from orchestrator.transport.local import Local
+    from orchestrator.transport.monitor import StoreMonitor
 
     if admin_approves and run_approves:
         raise BadInput("Give --admin-approves or --run-approves, not both.")
@@ -96,7 +97,7 @@ def serve(
 
     def started() -> None:
         note(f"Serving {', '.join(server.served.names)} at {endpoint.url(server.port)}", "")
-        if not server.served.tokens():
+        if not StoreMonitor(local.connection.archive).tokens():
             note(
                 "Every request needs a token. Make one with `segue token create NAME --scope run`.", "yellow"
             )

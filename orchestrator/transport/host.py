@@ -14,7 +14,6 @@ from orchestrator.model.team import Team
 from orchestrator.queries.archive import no_session
 from orchestrator.queries.concealment import Concealer
 from orchestrator.queries.owned_archive import OwnedArchive
-from orchestrator.queries.tokens import Tokens
 from orchestrator.system.presence import hold_server_lock
 from orchestrator.tokens.register import Token
 from orchestrator.transport.local import Local, store_errors
@@ -50,14 +49,8 @@ class VerbServer:
         self._not_ours: set[tuple[str, int]] = set()
         """The sessions that wait for someone else's keys, each with its last event."""
         hold_server_lock(self.connection.home / "scratch")
-        self._tokens = Tokens(self.connection.archive)
         self.read = local.call
         """Executes a verb for the server itself, with no permission check."""
-
-    def tokens(self) -> Mapping[str, Token]:
-        """Returns the valid tokens, by digest."""
-        with store_errors():
-            return self._tokens.by_digest()
 
     def call(self, token: Token, verb: Verb[R], observer: Observer | None = None) -> R:
         """Raises unless the token's scope allows the verb, with the fields that it was given."""
