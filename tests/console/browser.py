@@ -66,11 +66,15 @@ def follow(page, name, within=None):
     page.wait_for_load_state()
 
 
-def fill(page, label, text):
+def ready(field):
     """Waits for the page's script too, as a person must: the page is not drawn before it has run."""
-    (box := page.get_by_label(label)).wait_for()
-    page.wait_for_load_state()
-    box.fill(text)
+    field.wait_for()
+    field.page.wait_for_load_state()
+    return field
+
+
+def fill(page, label, text):
+    ready(page.get_by_label(label)).fill(text)
 
 
 def command(page, typed):

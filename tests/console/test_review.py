@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from orchestrator.queries.archive import Archive
-from tests.console.browser import fill, follow, inspect, press
+from tests.console.browser import fill, follow, inspect, press, ready
 from tests.fake_model import FakeModel, error
 from tests.harness import agent_file
 
@@ -27,7 +27,7 @@ def test_from_a_bisection_to_the_request_and_a_what_if_that_outlasts_the_page(de
     follow(page, "See what left the context")
     inspector, session = page.locator("#inspector"), page.url.split("/")[4]
     expect(inspector.locator(".removed").filter(has_text="port 6543")).to_have_count(1)
-    page.get_by_placeholder("Follow a text").fill("6543")
+    ready(page.get_by_placeholder("Follow a text")).fill("6543")
     page.keyboard.press("Enter")
     expect(page.locator(".story")).to_contain_text("Requests that contained it: 2-4")
     expect(page.locator("rect.holds")).to_have_count(3)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.console.browser import PHONE, command, fill, follow, inspect, press
+from tests.console.browser import PHONE, command, fill, follow, inspect, press, ready
 from tests.fake_model import FakeModel, error, say, think, use
 from tests.harness import agent_file, eventually
 from tests.schedule.test_notifications import phone as phone
@@ -269,16 +269,14 @@ def test_sub_agents_pins_moves_exports_and_tabs_by_keyboard(console, tmp_path):
         for move in ("Merge", "Transfer"):
             page.goto(f"/sessions/{fork}")
             command(page, move)
-            page.locator("select").wait_for()
-            page.wait_for_load_state()
-            page.locator("select").select_option(other)
+            ready(page.locator("select")).select_option(other)
             expect(page.locator("#preview")).to_contain_text("tokens go across")
             press(page, move)
             assert (session_of(page) == other) == (move == "Transfer")
             for words in ("Another topic", "Plan it"):
                 expect(page.locator("#conversation")).to_contain_text(f"You said: {words}")
     command(page, "export")
-    page.get_by_label("Format").select_option("html")
+    ready(page.get_by_label("Format")).select_option("html")
     page.wait_for_url(re.compile("format=html"))
     with page.expect_download() as saved:
         follow(page, "Download")
