@@ -52,6 +52,7 @@ def _serve(listener: "socket.socket", modules: tuple[str, ...]) -> None:
             break
     listener.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Without it, Ray cannot cancel a task.
     os.environ.update(env)
     gc.enable()
     mode, running = worker.initialize_default_worker()

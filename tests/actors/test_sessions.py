@@ -151,6 +151,36 @@ def test_chunks_are_summarised_at_once_by_ray_tasks(shared):
     assert "ray::_make_calls" in callers
 
 
+@pytest.mark.long
+def test_an_interrupted_compaction_hangs_up_on_its_calls(shared):
+    over, turns = threading.Event(), 26
+
+    def script(request):
+        if not request.tools:
+            over.wait(120)
+        return f"Noted {request.round}. " + "word " * 4000
+
+    def open_calls():
+        links = psutil.net_connections()
+        return {it.laddr for it in links if it.raddr and it.raddr.port == model.port and it.status == "ESTABLISHED"}
+
+    with FakeModel(script, key=KEY, window=200_000) as model:
+        try:
+            session = shared.start(model)
+            for number in range(turns - 1):
+                shared.finish(session)
+                shared.tell(session, f"Message {number}.")
+            shared.finish(session)
+            before = open_calls()
+            shared.command(session, Compact())
+            until(lambda: model.count >= turns + 2)
+            assert open_calls() - before
+            shared.command(session, Interrupt())
+            until(lambda: not open_calls() - before, 60)
+        finally:
+            over.set()
+
+
 def test_a_running_engine_is_not_moved_to_a_cluster(shared):
     shared.link.up()
     with pytest.raises(SegueError, match="already running on this machine alone"):
