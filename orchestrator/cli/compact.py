@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import report, say, say_json
+from orchestrator.cli.output import note, report, say, say_json
 from orchestrator.client import verbs
 from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput
@@ -31,8 +31,6 @@ def compact(
     as_json: o.JsonFlag = False,
 ) -> None:
     """Replace a session's older context with a summary, and report what was kept and lost."""
-    from orchestrator.cli.turns import show_stages
-
     if undo and (dry_run or instructions or budget or no_model or new_tab or detach):
         raise BadInput("--undo takes no other option.")
     if no_model and instructions:
@@ -54,11 +52,35 @@ def compact(
     elif dry_run:
         done = o.call(verbs.compaction.PreviewCompaction(session=session, **how))
     else:
-        done = o.call(verbs.compaction.Compact(session=session, new_tab=new_tab, **how), show_stages)
+        done = _watch(verbs.compaction.Compact(session=session, new_tab=new_tab, **how))
     if as_json:
         say_json(json_output.compacted(done, dry_run))
     else:
         _print_receipt(done, "Restored" if undo else "Would compact" if dry_run else "Compacted")
+
+
+def _watch(verb: "verbs.compaction.Compact") -> "verbs.compaction.Compacted":
+    """Ctrl-C interrupts the compaction, unless that would end a turn too."""
+    from orchestrator.cli.turns import show_stages
+
+    info = o.call(verbs.listing.FindSession(session=verb.session))
+    compacted = info.session
+
+    def observe(update: "verbs.verb.Update") -> None:
+        nonlocal compacted
+        if verb.new_tab and isinstance(update, verbs.follow.Happened):
+            compacted = update.session
+        show_stages(update)
+
+    try:
+        return o.call(verb, observe)
+    except KeyboardInterrupt:
+        if info.status in ("running", "waiting") and compacted == info.session:
+            note(f"\nThe compaction goes on. `segue interrupt {compacted}` stops it, and any turn.")
+        else:
+            o.call(verbs.control.Interrupt(session=compacted))
+            note("\nInterrupted.")
+        raise typer.Exit(o.INTERRUPTED) from None
 
 
 def _print_receipt(done: "verbs.compaction.Compacted", verb: str) -> None:

@@ -10,7 +10,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.cli.printer import Printer
 from orchestrator.client import verbs
-from orchestrator.display.events import CompactionStage
+from orchestrator.display.events import CompactionStage, Retrying
 from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import BadInput
@@ -26,8 +26,8 @@ def show_stages(update: Update) -> None:
     if isinstance(update, verbs.compaction.CompactionQueued):
         note(QUEUED)
     for event in Projection().apply(update) if isinstance(update, Happened) else ():
-        if isinstance(event, CompactionStage):
-            note(event.text)
+        if isinstance(event, CompactionStage | Retrying):
+            note(event.text, "yellow" if isinstance(event, Retrying) else "dim")
     o.show_notices(update)
 
 

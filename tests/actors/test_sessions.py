@@ -162,7 +162,11 @@ def test_an_interrupted_compaction_hangs_up_on_its_calls(shared):
 
     def open_calls():
         links = psutil.net_connections()
-        return {it.laddr for it in links if it.raddr and it.raddr.port == model.port and it.status == "ESTABLISHED"}
+        return {
+            it.laddr
+            for it in links
+            if it.raddr and it.raddr.port == model.port and it.status == "ESTABLISHED"
+        }
 
     with FakeModel(script, key=KEY, window=200_000) as model:
         try:

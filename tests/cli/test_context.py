@@ -1,10 +1,11 @@
 import json
+import signal
 import threading
 
 import pytest
 
 from tests.context.session import prose
-from tests.fake_model import FakeModel, say, use
+from tests.fake_model import FakeModel, error, say, use
 from tests.harness import KEY_NAME, agent_file, eventually
 from tests.runtime.world import SUMMARY, is_summary
 from tests.transcripts.samples import ClaudeLog, save
@@ -176,3 +177,34 @@ def test_a_briefing_leaves_out_a_branch_that_was_rewound_in_another_tool(segue, 
     segue("compact", session, "--no-model", "--budget", 2000)
     text = segue("context", session, "--text").stdout
     assert "Add an index." in text and "every table" not in text
+
+
+@pytest.mark.long
+@pytest.mark.ray
+def test_ctrl_c_stops_a_compaction_and_a_repeated_command_joins_the_one_under_way(own_segue, tmp_path):
+    steps, go, failures = reader(tmp_path, 6, 4000), threading.Event(), [error(529)]
+
+    def script(request):
+        if is_summary(request) and not failures:
+            go.wait(120)
+        return failures.pop() if is_summary(request) and failures else steps(request)
+
+    def compact_until(words):
+        process = own_segue.start("compact", session)
+        assert any(words in line for line in process.stderr)
+        return process
+
+    with FakeModel(script) as model:
+        session = own_segue.json("run", agent_file(tmp_path, model, toolsets=FILES), "Read.")["session"]
+        first = compact_until("Retrying in")
+        first.send_signal(signal.SIGINT)
+        assert "Interrupted" in first.communicate()[1] and first.returncode == 130
+        assert own_segue.events(session)[-1] == "compaction_failed"
+
+        second = compact_until("Summarizing")
+        own_segue("down"), second.communicate()
+        third = compact_until("Summarizing")
+        go.set()
+        assert "Compacted" in third.communicate()[0] and (second.returncode, third.returncode) == (3, 0)
+    events = own_segue.events(session)
+    assert (events.count("compaction_started"), events.count("context_rewritten")) == (2, 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from eventstore.records import Envelope
 from orchestrator.context.compaction.limits import ineligible
 from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.compaction.summarise import preview
@@ -80,7 +81,10 @@ class QueueCompaction(_CompactionOptions, access="run"):
 
 
 class Compact(_CompactionOptions, access="run"):
-    """Compacts at the next safe point, and tells the observer of the events on the way."""
+    """Compacts at the next safe point, and tells the observer of the events on the way.
+
+    If the same compaction is under way, it waits for that one.
+    """
 
     new_tab: Allowed[bool] = False
     """Leave the session alone, and compact a copy. The copy gets a tab only if that works."""
@@ -89,6 +93,8 @@ class Compact(_CompactionOptions, access="run"):
         session, order = self.order(connection)
         info = connection.archive.info(session)
         if not self.new_tab:
+            if not connection.once and (started := _under_way(connection, session, order)):
+                return _follow(connection, session, after=started)
             if info.status == "running":
                 connection.tell(CompactionQueued())
             return _compact(connection, session, order)
@@ -113,16 +119,35 @@ def _preview(connection: Connection, session: str, order: c.Compact) -> Compacte
     return _compacted(session, rewrite, None if use_model else 0, None)
 
 
+def _under_way(connection: Connection, session: str, order: c.Compact) -> int | None:
+    """Returns the event that began the running compaction, if that does what `order` asks for."""
+    with (reader := connection.archive.reader).snapshot():
+        if not (
+            connection.archive.info(session).compacting
+            and (last := reader.last_of(session, "compaction_started"))
+        ):
+            return None
+    wishes = {"use_model", "instructions", "budget"}
+    return last.seq if decode(last).model_dump(include=wishes) == order.model_dump(include=wishes) else None
+
+
 def _compact(connection: Connection, session: str, order: c.Compact) -> Compacted:
-    sent = connection.named(command(session, order))
-    feed = Feed(connection, session, connection.observer is not None, sent)
+    return _follow(connection, session, sent=connection.named(command(session, order)))
+
+
+def _follow(
+    connection: Connection, session: str, sent: Envelope | None = None, after: int | None = None
+) -> Compacted:
+    """Posts `sent`, or else resumes the compaction that began at the event `after`, and waits for its end."""
+    feed = Feed(connection, session, connection.observer is not None, sent, after=after)
     costs: list[float | None] = []
 
     def look() -> Compacted | None:
         with connection.archive.reader.snapshot():
-            outcome = connection.outcome(sent)
+            outcome = connection.outcome(sent) if sent else None
+            began = outcome["after"] if outcome else after
             for stored in feed.advance():
-                if outcome is None or stored.seq <= outcome["after"] or stored.type == "request_sent":
+                if began is None or stored.seq <= began or stored.type == "request_sent":
                     continue
                 match decode(stored):
                     case e.SummaryReceived(cost=cost):
@@ -137,7 +162,10 @@ def _compact(connection: Connection, session: str, order: c.Compact) -> Compacte
         return None
 
     with connection.link.watch([session]) as watch:
-        connection.post([sent], connection.env_for(session))
+        if sent:
+            connection.post([sent], connection.env_for(session))
+        else:
+            connection.link.resume(session, connection.env)
         return connection.until(watch, session, look)
 
 
