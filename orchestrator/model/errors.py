@@ -78,6 +78,13 @@ class DatabaseDown(SegueError):
     code: Code = "unavailable"
 
 
+class EngineStopped(SegueError):
+    """The user stopped the engine, which pauses the work."""
+
+    code: Code = "unavailable"
+    exit_code = 3
+
+
 class Stopped(SegueError):
     """The work is paused until the user supplies something."""
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from eventstore.records import Envelope
 from orchestrator.model.binding import ServingProgram
 from orchestrator.model.engine import Delta, Engine, Watch
-from orchestrator.model.errors import Remedy, SegueError, Stopped, rejection
+from orchestrator.model.errors import EngineStopped, Remedy, SegueError, Stopped, rejection
 from orchestrator.model.listing import SESSION_ID_LENGTH, Info
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.queries.archive import Archive
@@ -188,5 +188,5 @@ class Connection:
     def restart(self, stream: str, remedy: Remedy | None = None) -> None:
         """Resumes a stream whose engine is gone. Raises if the user stopped the engine."""
         if self.link.stopped():
-            raise SegueError("The engine was stopped.", remedy or Remedy("wait", stream), code="unavailable")
+            raise EngineStopped("The engine was stopped.", remedy or Remedy("wait", stream))
         self.link.resume(stream, self.env)
