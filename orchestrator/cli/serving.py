@@ -13,6 +13,7 @@ from orchestrator.cli.output import note
 from orchestrator.client import verbs
 from orchestrator.config.names import CODER, agent_path
 from orchestrator.model.errors import BadInput
+from orchestrator.model.filters import SessionFilter
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
@@ -150,6 +151,7 @@ def web(
         sign_in.invite(transport, None, sign_in.server_address(), not no_open, as_json)
         return
     endpoint, local = Endpoint(host, cert, key, insecure, url), Local()
+    paused = local.call(verbs.listing.ListSessions(limit=1, filter=SessionFilter(status="running"))).stalled
     try:
         teams, references = _agents(local, files or [Path(CODER)])
     except BadInput as error:
@@ -168,6 +170,8 @@ def web(
     def started() -> None:
         here, name = replace(endpoint, public=None).reachable_at(server.port), sign_in.own_token(local)
         sign_in.invite(local, name, here, not no_open, as_json, endpoint.reachable_at(server.port))
+        if paused:
+            note("The console started the engine, so paused work goes on. `segue down` pauses it.", "yellow")
         note("Ctrl-C stops the console. Agents keep running.")
 
     server.run(started, Limits(), _WEB_DRAIN_SECONDS)
