@@ -101,7 +101,11 @@ def ls(
     if not limit and sum(not depth for depth, _ in rows) == most:
         note(f"These are the newest {most}. --all lists every session.")
     if listing.stalled:
-        note("The engine is not running, so work is paused. `segue wait SESSION` resumes it.", "yellow")
+        batches = ", and a batch's own command resumes that" * bool(listing.batches)
+        note(
+            f"The engine is not running, so work is paused. `segue wait SESSION` resumes it{batches}.",
+            "yellow",
+        )
     if listing.unattended:
         note(listing.unattended, "yellow")
 
@@ -114,7 +118,7 @@ def show(
     """Print the whole conversation, including what compaction removed from the context."""
     from orchestrator.display.items import row_passages
 
-    found = o.call(verbs.conversation.ReadConversation(session=session))
+    found = o.call(verbs.conversation.ReadConversation(session=session, tries=not as_json))
     info = found.info
     if as_json:
         say_json(json_output.shown(found))
@@ -125,6 +129,8 @@ def show(
         say("  ".join(f"{key}={value}" for key, value in info.labels.items()), "dim")
     for line in found.lines:
         print_passages(row_passages(f"#{line.seq}", line.content, None if full else _RESULT_LINES))
+    if found.replaced_by:
+        note(f"The task was run again. `segue show {found.replaced_by}` has its latest try.", "yellow")
     o.call(verbs.tabs.MarkPrinted(session=info.session))
 
 

@@ -142,8 +142,17 @@ class Archive:
         if len(found) > 1:
             raise BadInput(f"`{given}` matches several sessions: {', '.join(found)}. Give one id.")
         if not found:
-            raise no_session(given)
+            raise self._not_found(given)
         return found[0]
+
+    def _not_found(self, name: str) -> BadInput:
+        """`ls` shows a batch's id among those of sessions. A token is not told of others' batches."""
+        from orchestrator.batch.events import PREFIX
+
+        if self._token is None and is_session(name) and self.open() and self.reader.head(PREFIX + name):
+            advice = f"`segue ls --batch {name}` lists its tasks, and the command that began it resumes it."
+            return BadInput(f"`{name}` is a batch, and not a session.", advice, code="not_found")
+        return no_session(name)
 
     def split(self, reference: str) -> tuple[str, str]:
         """Splits `SESSION:NUMBER`, whose number is optional. The caller's own id may have a colon too."""

@@ -1,7 +1,10 @@
 import subprocess
+from itertools import takewhile
 from pathlib import Path
 
-from tests.fake_model import FakeModel, use
+import pytest
+
+from tests.fake_model import FakeModel, error, use
 from tests.harness import agent_file
 
 
@@ -31,10 +34,29 @@ def test_a_batch_counts_each_task_once_with_those_that_wait_or_are_queued(own_se
         (tmp_path / "ready").touch()
         again = own_segue("batch", file, tasks, "--retry-failed", code=3)
         assert "1 waiting" in again.stderr.partition("Tasks wait")[0] and "· " in again.stdout
-        assert own_segue("ls").stdout.endswith("chores: 1 done, 1 waiting\n")
+        assert (listed := own_segue("ls").stdout).endswith("chores: 1 done, 1 waiting\n")
+        assert "is a batch" in own_segue("wait", listed.splitlines()[-1].split()[0], code=2).stderr
+        assert own_segue.json("ls", "--batch", "chores", "--status", "failed") == []
+        latest = own_segue.json("show", "chores/a (try 2)")["session"]
+        assert f"segue show {latest}" in own_segue("show", "chores/a").stderr
         tasks.write_text("id,prompt\nc,Go\nd,Go\ne,Go\n")
         own_segue("batch", file, tasks, "--concurrency", "1", "--max-cost", "0.00001", code=3)
     assert own_segue("ls").stdout.endswith("chores: 1 done, 2 waiting, 2 queued\n")
+
+
+@pytest.mark.long
+@pytest.mark.ray
+def test_a_batch_says_why_it_retries_and_is_paused_when_the_engine_stops(own_segue, tmp_path):
+    (tmp_path / "chores.csv").write_text("id,prompt\na,Go\n")
+    with FakeModel(lambda _: error(529)) as model:
+        batch = own_segue.start("batch", agent_file(tmp_path, model), "chores.csv")
+        assert "529" in next(line for line in batch.stderr if line.startswith("Task a is retrying"))
+        own_segue("down")
+        assert "engine was stopped" in batch.communicate()[1] and batch.returncode == 3
+        web = own_segue.start("web", "--no-open", "--port", "0")
+        said = "".join(takewhile(lambda line: "Ctrl-C" not in line, web.stderr))
+        web.kill(), web.communicate()
+    assert "paused work goes on" in said
 
 
 def test_worktrees_get_named_ignored_files_and_are_cleaned_up_unless_work_would_be_lost(own_segue, tmp_path):

@@ -14,6 +14,7 @@ from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Line
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.run.batch_status import replacements
 from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Data, SessionRequest
 
@@ -24,17 +25,23 @@ class ConversationReport(Data):
     """The session's model, or the last one that an imported transcript names."""
     counts: dict[str, int]
     lines: Sequence[Line]
+    replaced_by: str | None = None
+    """The latest try of its batch's task, if that is another session."""
 
 
 class ReadConversation(SessionRequest, access="read"):
     """Returns the whole conversation, including what was compacted away."""
 
+    tries: Allowed[bool] = False
+    """Also find `replaced_by`, which reads the whole batch."""
+
     def handle(self, connection: Connection) -> ConversationReport:
         archive = connection.archive
         info = archive.info(archive.resolve(self.session))
         whole, state = conversation(archive, info.session)
+        latest = replacements(archive, info.batch).get(info.session) if self.tries and info.batch else None
         return ConversationReport(
-            info=info, model=whole.model, counts=counts(whole, state), lines=whole.lines
+            info=info, model=whole.model, counts=counts(whole, state), lines=whole.lines, replaced_by=latest
         )
 
 

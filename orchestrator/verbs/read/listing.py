@@ -46,7 +46,10 @@ class ListSessions(Request, access="read"):
     fold: Allowed[bool] = False
     """Make one row of each batch."""
     batch: Allowed[str | None] = None
-    """Only the tasks of the batch with this id or name, or else of those whose id or name begins so."""
+    """Only the tasks of the batch with this id or name, or else of those whose id or name begins so.
+
+    A filter by status then leaves out the tries that a later one replaced.
+    """
     filter: Allowed[SessionFilter] = SessionFilter()
     """Only the matches, at any depth, and without their sub-agents."""
     cursor: Allowed[str | None] = None
@@ -74,6 +77,11 @@ class ListSessions(Request, access="read"):
             chosen = [
                 each for each in _families(rows, lambda it: bool(it.batch)) if each[0][1].batch in named
             ]
+            if self.filter.status:
+                from orchestrator.verbs.run.batch_status import replacements
+
+                replaced = {session for batch in named for session in replacements(archive, batch)}
+                chosen = [each for each in chosen if each[0][1].session not in replaced]
             return Listing(
                 rows=[row for each in chosen[-(self.limit or 0) :] for row in each], stalled=stalled
             )

@@ -19,6 +19,7 @@ from orchestrator.session.rewinding import named
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run import caps
+from orchestrator.verbs.run.batch_retries import RetryNotices
 from orchestrator.verbs.run.follow import current_result
 from orchestrator.verbs.verb import Update
 
@@ -97,6 +98,12 @@ def _with_waiting(stages: Counter[Stage], waiting: int) -> Counter[Standing]:
     return +counts
 
 
+def replacements(archive: Archive, stream: str) -> dict[str, str]:
+    """Maps the session of each earlier try to that of its task's latest."""
+    jobs = load(archive, stream).jobs.values()
+    return {earlier: job.sessions[-1] for job in jobs for earlier in job.sessions[:-1]}
+
+
 def running_sessions(archive: Archive, batch: Batch) -> list[Info]:
     """Returns the sessions of the running tasks, with their sub-agents."""
     with archive.reader.snapshot():
@@ -111,7 +118,7 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], resu
     archive = connection.archive
     batch = load(archive, stream)
     stage_of = {name: batch.stage(name) for name in ids if name in batch.jobs}
-    stages, busy = Counter(stage_of.values()), batch.id
+    stages, busy, retries = Counter(stage_of.values()), batch.id, RetryNotices(connection, batch)
 
     def due(stream: str) -> bool:
         if (head := archive.reader.head(stream)) and head.due:
@@ -145,6 +152,7 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], resu
             spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
         aside = sum(batch.by_session[session].task.id in stage_of for session in batch.aside)
         connection.tell(BatchProgress(stages=_with_waiting(stages, aside), spent=spent, ended=ended))
+        retries.tell()
         tell_results(name for name, _ in ended)
         return None if busy or connection.restore_keys(batch.id, running_sessions(archive, batch)) else True
 
