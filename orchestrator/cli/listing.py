@@ -101,11 +101,9 @@ def ls(
     if not limit and sum(not depth for depth, _ in rows) == most:
         note(f"These are the newest {most}. --all lists every session.")
     if listing.stalled:
-        batches = ", and a batch's own command resumes that" * bool(listing.batches)
-        note(
-            f"The engine is not running, so work is paused. `segue wait SESSION` resumes it{batches}.",
-            "yellow",
-        )
+        note("The engine is not running, so work is paused. `segue wait SESSION` resumes it.", "yellow")
+        if listing.batches:
+            note("To resume a batch, repeat its command.", "yellow")
     if listing.unattended:
         note(listing.unattended, "yellow")
 

@@ -25,7 +25,6 @@ from orchestrator.verbs.verb import Update
 
 LOST_A_CALL = "A tool was stopped while it ran, and the agent was told that its outcome is unknown."
 
-
 Standing = Stage | Literal["waiting"]
 
 
