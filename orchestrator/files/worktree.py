@@ -184,10 +184,15 @@ async def git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path | 
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     argv = ["git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *arguments]
-    try:
-        ran = await run_program(argv, cwd=cwd, env=env, timeout=GIT_SECONDS, split=True)
-    except OSError as error:
-        raise SegueError(f"git could not start: {error}") from None
+    for pause in (0, 0.05, 0.25, 1, 3):
+        await asyncio.sleep(pause)
+        try:
+            ran = await run_program(argv, cwd=cwd, env=env, timeout=GIT_SECONDS, split=True)
+        except OSError as error:
+            raise SegueError(f"git could not start: {error}") from None
+        # Git takes no lock on the list of worktrees, and gives up if it meets one that is half made.
+        if not (ran.status and "/commondir" in ran.errors):
+            break
     if ran.status:
         why = f"no answer in {GIT_SECONDS} s" if ran.timed_out else ran.errors.strip()
         raise SegueError(f"git {arguments[0]} failed: {why}")

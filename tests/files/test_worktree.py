@@ -112,3 +112,19 @@ def test_a_submodule_s_files_are_in_the_worktree_and_its_changes_in_the_patch(re
     git(repo, "apply", stdin=patch_of(inside))
     assert git(repo / "lib", "status", "--porcelain") == b" M src/a.txt\n?? new.txt\n"
     assert (repo / "fresh/f").exists()
+
+
+def test_a_worktree_is_made_although_another_is_only_half_made(repo, tmp_path, monkeypatch):
+    git(repo, "worktree", "add", "--detach", tmp_path / "other")
+    whole = (unwritten := repo / ".git/worktrees/other/commondir").read_text()
+    unwritten.write_text("")
+    run_program, failures = worktree.run_program, []
+
+    async def finishing_the_other(*arguments, **options):
+        if (ran := await run_program(*arguments, **options)).status:
+            failures.append(ran.errors), unwritten.write_text(whole)
+        return ran
+
+    monkeypatch.setattr(worktree, "run_program", finishing_the_other)
+    inside = asyncio.run(worktree.create(repo, tmp_path / "copy", ENV))
+    assert (inside / "old.txt").is_file() and len(failures) == 1
