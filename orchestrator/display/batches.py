@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.model.text import usd
 
-_ORDER = ("done", "failed", "purged", "waiting", "running", "queued")
+_ORDER = ("done", "failed", "interrupted", "purged", "waiting", "running", "queued")
 _BAR = 20
 
 

@@ -3,6 +3,7 @@
 They replay no session and import little, so that `segue ls` is quick.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -136,10 +137,13 @@ def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> Bat
 
     archive = connection.archive
     with archive.reader.snapshot():
-        counts = count_tasks(archive, load(archive, batch))
+        counts = Counter[str](dict(count_tasks(archive, state := load(archive, batch)).items()))
+    endings = (job.ended for name, job in state.jobs.items() if name not in state.queue)
+    stopped = sum(ended.outcome == "interrupted" for ended in endings if ended)
+    counts.update(failed=-stopped, interrupted=stopped)
     return BatchTotals(
         name=batch_names.name_of(archive, batch),
-        statuses=dict(counts.items()),
+        statuses=+counts,
         cost=total(info.cost for family in tasks for _, info in family),
     )
 
