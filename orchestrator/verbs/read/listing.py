@@ -132,17 +132,18 @@ def _needs_more(families: list[SessionTree], limit: int) -> bool:
     )
 
 
-def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> BatchTotals:
+def _totals(connection: Connection, stream: str, tasks: list[SessionTree]) -> BatchTotals:
     from orchestrator.verbs.run.batch_status import count_tasks, load
 
-    archive = connection.archive
+    archive, counts = connection.archive, Counter[str]()
     with archive.reader.snapshot():
-        counts = Counter[str](dict(count_tasks(archive, state := load(archive, batch)).items()))
-    endings = (job.ended for name, job in state.jobs.items() if name not in state.queue)
+        batch = load(archive, stream)
+        counts.update(count_tasks(archive, batch))
+    endings = (job.ended for name, job in batch.jobs.items() if name not in batch.queue)
     stopped = sum(ended.outcome == "interrupted" for ended in endings if ended)
     counts.update(failed=-stopped, interrupted=stopped)
     return BatchTotals(
-        name=batch_names.name_of(archive, batch),
+        name=batch.settings.setup.title if batch.settings else "",
         statuses=+counts,
         cost=total(info.cost for family in tasks for _, info in family),
     )
