@@ -112,23 +112,26 @@ def _under_header(rows: Iterable[tuple[int, list[str], str]], separator: str = "
         if any(cell.strip() for n, cell in enumerate(cells) if n >= len(header) or not header[n]):
             yield number, "there are more values than named columns. Quote text that holds the separator."
         elif written and (
-            doubt := _swallowed(header, written, separator) or _spilled(header, cells, written, separator)
+            doubt := _swallowed(header, cells, written, separator)
+            or _spilled(header, cells, written, separator)
         ):
             yield number, doubt
         else:
             yield number, [(key, cell) for key, cell in zip(header, cells, strict=False) if key]
 
 
-def _swallowed(header: list[str], written: str, separator: str) -> str | None:
+def _swallowed(header: list[str], cells: list[str], written: str, separator: str) -> str | None:
     """Detects a stray quote that a later one closes, which would make one task of the rows between them."""
     first, *further = (line for line in written.splitlines() if line.strip(f"{separator} "))
     gap = " " * (f'{separator} "' in first)
+    spaced = " " in dict(zip(header, cells, strict=False)).get("id", "").strip()
+    an_id = r"\w[\w ./-]*" if spaced else r"\w[\w./-]*"
+    # After a colon, lines of single values are the data that the prompt is about.
+    a_prompt = r"\S+ \S" if first.rstrip().endswith(":") else r"\S"
 
     def is_a_row(line: str) -> bool:
         row = dict(zip(header, line.split(separator + gap), strict=False))
-        return bool(
-            re.fullmatch(r"\w[\w./-]*", row.get("id", "")) and re.match(r"\S+ \S", row.get("prompt", ""))
-        )
+        return bool(re.fullmatch(an_id, row.get("id", "")) and re.match(a_prompt, row.get("prompt", "")))
 
     if further and all(map(is_a_row, further)):
         return (

@@ -68,6 +68,8 @@ def test_a_faulty_line_is_named_with_its_cause(line, cause):
         ('id,prompt\na,"Do one.\nb,Do two.\n\nc,Cut it to 5"\n', "line 2: .*`b,Do two.`.*another task"),
         ('prompt;id\n"Do one;a\nCut it to 5";b\n', "line 2: .*another task"),
         ('id, prompt\r\na, "Do one.\r\nb, Do two."\r\n', "line 2: .*another task"),
+        ('id,prompt\na,"one.py\nb,two.py"\n', "line 2: .*another task"),
+        ('id,prompt\nTask 1,"Do one.\nTask 2,Do two."\n', "line 2: .*another task"),
         ("id,prompt\n", "no tasks"),
         ("id,prompt\na,café\n".encode("cp1252"), "not valid UTF-8 .byte 0xE9 in line 2"),
     ],
